@@ -1,0 +1,89 @@
+"""What a check answers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, PlainSerializer
+
+Verdict = Literal["pass", "warn", "fail", "error", "skipped"]
+State = Literal["queued", "running", "done", "cancelled"]
+SEVERITY: tuple[Verdict, ...] = ("skipped", "pass", "warn", "fail", "error")
+
+
+def strict_number(value: float) -> float | str:
+    """JSON has no NaN or infinity, so they travel as "nan", "inf" and "-inf"."""
+    return value if math.isfinite(value) else str(value)
+
+
+Number = Annotated[float, PlainSerializer(strict_number, when_used="json")]
+
+
+def worst_of(verdicts: Iterable[Verdict]) -> Verdict:
+    return max(verdicts, key=SEVERITY.index, default="skipped")
+
+
+class Worst(BaseModel):
+    """The element that is furthest outside its budget."""
+
+    index: list[int]
+    got: int | Number
+    want: int | Number
+    budget: Number
+
+
+class Result(BaseModel):
+    """The verdict on one tensor from one place. The figures are null when nothing was compared."""
+
+    place: str
+    emulated: bool = False
+    order: int
+    tensor: str
+    verdict: Verdict
+    cause: str | None = None
+    detail: str = ""
+    max_relative_error: Number | None = None
+    max_absolute_error: Number | None = None
+    budget_ratio: Number | None = None
+    blind: bool = False
+    unjudged: int = 0
+    worst: Worst | None = None
+    step: int | None = None  # of a job with steps: the worst one, from 0
+    nearer: str | None = None  # against a place: which of the two is nearer the reference
+    ran: dict[str, str] = {}  # library versions, device name and mode
+
+
+class Diff(BaseModel):
+    """How far two places are from each other on one tensor."""
+
+    places: tuple[str, str]
+    tensor: str
+    max_relative_error: Number
+    max_absolute_error: Number
+
+
+class Drift(BaseModel):
+    """How far a place that runs freely is from the reference after each step. It is not judged."""
+
+    place: str
+    tensor: str
+    max_relative_error: list[Number]
+    max_absolute_error: list[Number]
+
+
+class Report(BaseModel):
+    """A job's answer. `verdict` is null until it is done."""
+
+    id: str
+    state: State
+    verdict: Verdict | None = None
+    op: str  # the catalogue's name, or "program"
+    dtype: str
+    order: int
+    name: str | None = None
+    labels: dict[str, str] = {}
+    results: list[Result] = []
+    diffs: list[Diff] = []
+    drift: list[Drift] = []
