@@ -1,0 +1,9 @@
+"""Alembic's entry point. The service runs it at start-up, on a connection that is already in a transaction."""
+
+from alembic import context
+
+from crossplace.service.store.tables import metadata
+
+context.configure(connection=context.config.attributes["connection"], target_metadata=metadata)
+with context.begin_transaction():
+    context.run_migrations()

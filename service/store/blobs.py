@@ -1,0 +1,53 @@
+"""Tensors as `.npy` files named by their SHA-256, so that equal ones are kept once."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import os
+import uuid
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Blob(NamedTuple):
+    digest: str
+    size: int
+
+
+class Blobs:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder.resolve()
+        self._folder.mkdir(parents=True, exist_ok=True)
+
+    def path(self, digest: str) -> Path:
+        return self._folder / digest[:2] / f"{digest}.npy"
+
+    def put(self, array: NDArray[Any]) -> Blob:
+        # .npy cannot name bfloat16, and float32 holds each of its values exactly.
+        dtype = np.float32 if array.dtype == ml_dtypes.bfloat16 else array.dtype
+        buffer = io.BytesIO()
+        np.save(buffer, np.asarray(array, dtype, order="C"), allow_pickle=False)
+        content = buffer.getbuffer()
+        digest = hashlib.sha256(content).hexdigest()
+        if not self.path(digest).exists():
+            _write_whole(self.path(digest), content)
+        return Blob(digest, len(content))
+
+
+def _write_whole(path: Path, content: memoryview) -> None:
+    """A file under its final name is complete, whenever the service or the machine stops."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f"{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
