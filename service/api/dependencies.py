@@ -1,0 +1,46 @@
+"""What a route is handed."""
+
+from __future__ import annotations
+
+from typing import Annotated, cast
+
+from fastapi import Depends, Path, Query, Request
+
+from crossplace.kernels.catalogue import find_op
+from crossplace.kernels.errors import Refused
+from crossplace.service.listings import JobFilter
+from crossplace.service.scheduler import Scheduler
+
+
+async def _scheduler(request: Request) -> Scheduler:
+    return cast(Scheduler, request.app.state.scheduler)
+
+
+Service = Annotated[Scheduler, Depends(_scheduler)]
+
+
+async def _body(request: Request, service: Service) -> bytes:
+    """The raw body, whatever its content type: `curl -d` calls JSON a form."""
+    limit = service.limits.max_request_bytes
+    too_large = Refused("", f"the request is past the limit of {limit:,} bytes. Send less, or raise max_request_bytes.")
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise too_large
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > limit:
+            raise too_large
+    return bytes(body)
+
+
+def _job_filter(wanted: Annotated[JobFilter, Query()]) -> JobFilter:
+    """Jobs are stored under the catalogue's name of their op, so an alias finds them too."""
+    if wanted.op is not None:
+        wanted.op = "program" if wanted.op.lower() == "program" else find_op(wanted.op).name
+    return wanted
+
+
+Body = Annotated[bytes, Depends(_body)]
+Filter = Annotated[JobFilter, Depends(_job_filter)]
+JobId = Annotated[str, Path(pattern=r"^[^\x00]*$")]  # PostgreSQL raises on a NUL
+Wait = Annotated[float, Query(ge=0, le=86_400, description="Seconds to wait for the job to end.")]

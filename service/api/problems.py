@@ -1,0 +1,46 @@
+"""Every error is answered in one shape."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel, Field
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from crossplace.kernels.errors import Refused, unknown
+from crossplace.service.listings import JobFilter
+
+
+class Problem(BaseModel):
+    field: str = Field(description="The dotted path of the field at fault; empty for the request as a whole.")
+    message: str = Field(description="The cause and the fix.")
+
+
+def _answer(status: int, field: str, message: str, headers: Mapping[str, str] | None = None) -> Response:
+    return JSONResponse(Problem(field=field, message=message).model_dump(), status, headers)
+
+
+def answer_problems(app: FastAPI) -> None:
+    @app.exception_handler(Refused)
+    async def refused(_: Request, error: Refused) -> Response:
+        return _answer(422, error.field, error.message)
+
+    @app.exception_handler(RequestValidationError)
+    async def bad_parameter(_: Request, error: RequestValidationError) -> Response:
+        problem = error.errors()[0]
+        name = str(problem["loc"][1])
+        if problem["type"] == "extra_forbidden":
+            return _answer(422, name, unknown(name, "filter", name, JobFilter.model_fields).message)
+        return _answer(422, name, f"{problem['msg']}.")
+
+    @app.exception_handler(HTTPException)
+    async def not_served(_: Request, error: HTTPException) -> Response:
+        return _answer(error.status_code, "", error.detail, error.headers)
+
+    @app.exception_handler(ClientDisconnect)
+    async def cut_short(_: Request, error: ClientDisconnect) -> Response:
+        return _answer(400, "", "the request was cut short.")
