@@ -1,0 +1,28 @@
+"""The commands. Each imports what it needs when it runs, so that none pays for another's libraries."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+from crossplace.cli import check, ops, places, serve
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (check.check, serve.serve, places.places, ops.ops):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"crossplace {version('crossplace')}")
+        raise typer.Exit
+
+
+@app.callback()
+def crossplace(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Check deep-learning operators across devices, with no tolerance to set."""

@@ -1,0 +1,94 @@
+"""crossplace check"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from crossplace.cli import exits
+from crossplace.cli.options import AsJson, LimitSettings, Places, Server
+from crossplace.kernels.errors import Refused
+
+if TYPE_CHECKING:
+    from crossplace.service.limits import Limits
+    from crossplace.service.report import Report
+
+Run = Callable[[dict[str, Any]], "Report"]
+
+
+def check(
+    files: Annotated[list[str] | None, typer.Argument(metavar="[JOB.json]...", help="Job files, or -.")] = None,
+    op: Annotated[str | None, typer.Option(metavar="NAME", help="Check this op on its own example.")] = None,
+    dtype: Annotated[str | None, typer.Option("--dtype", metavar="DTYPE", help="Overrides the job's dtype.")] = None,
+    order: Annotated[int | None, typer.Option(metavar="0..3", help="Overrides the job's order.")] = None,
+    places: Places = None,
+    server: Server = None,
+    limits: LimitSettings = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 on warn.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Check an op or job files. Exits with 0 for pass and warn, 1 for fail and error, 2 if refused, 3 if skipped."""
+    from crossplace.cli.job_files import read_job
+    from crossplace.service.settings import configured_limits
+
+    overrides = {field: value for field, value in {"dtype": dtype, "order": order}.items() if value is not None}
+    statuses = []
+    with exits.exit_on_refusal():
+        if bool(files) == (op is not None):
+            raise Refused("", "give either job files or --op NAME, as in: crossplace check --op tanh")
+        settings = configured_limits(limits or [])
+        with _remote(server, places or []) if server else _local(places or [], settings) as run:
+            for source in files or [""]:
+                try:
+                    report = run((read_job(source, settings.max_request_bytes) if files else {"op": op}) | overrides)
+                except Refused as refusal:
+                    exits.complain(f"{source}: {refusal}" if source else str(refusal))
+                    statuses.append(exits.REFUSED)
+                else:
+                    _show(report, source, as_json)
+                    statuses.append(exits.status_of(report.verdict, strict=strict))
+    raise typer.Exit(exits.worst_status(statuses))
+
+
+@contextmanager
+def _local(places: list[str], limits: Limits) -> Iterator[Run]:
+    import uuid
+
+    from crossplace.service import pipeline
+    from crossplace.service.admission import admit
+    from crossplace.service.parsing import parse_job
+    from crossplace.workers.pool import Pool
+
+    with Pool(places, time_limit=limits.time_limit) as pool:
+
+        def run(job: dict[str, Any]) -> Report:
+            plan = admit(parse_job(_on(pool.given, job)), limits, pool.names)
+            return pipeline.check(plan, pool).report(uuid.uuid4().hex, plan)
+
+        yield run
+
+
+@contextmanager
+def _remote(server: str, places: list[str]) -> Iterator[Run]:
+    if file := next((place for place in places if place.lower().endswith(".py")), None):
+        raise Refused(
+            "--place", f"a service loads no code on request. Start it with --place {file}, then use the name."
+        )
+    with exits.connect(server) as client:
+        yield lambda job: client.check(_on(places, job))
+
+
+def _on(places: list[str], job: dict[str, Any]) -> dict[str, Any]:
+    return job | {"places": places} if places else job
+
+
+def _show(report: Report, source: str, as_json: bool) -> None:
+    if as_json:
+        typer.echo(report.model_dump_json().encode())
+    else:
+        from crossplace.cli.report_table import print_report
+
+        print_report(report, source)

@@ -1,0 +1,67 @@
+"""crossplace ops"""
+
+from __future__ import annotations
+
+import json
+from typing import Annotated, Any
+
+import typer
+
+from crossplace.cli.exits import connect, exit_on_refusal
+from crossplace.cli.options import AsJson, Server
+from crossplace.cli.terminal import console, printable, table
+from crossplace.kernels.errors import unknown
+
+
+def ops(
+    name: Annotated[str | None, typer.Argument(help="Show this op alone, with an example job.")] = None,
+    server: Server = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the ops, with their inputs and attributes."""
+    found = _catalogue(server)
+    if name is not None:
+        by_name = {alias.lower(): op for op in found for alias in (op["name"], *op["aliases"])}
+        with exit_on_refusal():
+            if name.lower() not in by_name:
+                raise unknown("", "op", name, by_name)
+        found = [by_name[name.lower()]]
+    if as_json:
+        typer.echo(json.dumps(found))
+        return
+    rows = table("op", "family", "inputs", "attributes", "outputs", "order")
+    for op in found:
+        inputs, attrs = ", ".join(map(_slot, op["inputs"])), ", ".join(map(_attribute, op["attrs"]))
+        cells = [op["name"], op["family"], inputs, attrs, ", ".join(op["outputs"]), str(op["max_order"])]
+        rows.add_row(*map(printable, cells))
+    console().print(rows)
+    if name is not None:
+        typer.echo(printable(_particulars(found[0])))
+
+
+def _catalogue(server: str | None) -> list[dict[str, Any]]:
+    if server:
+        with connect(server) as client:
+            return client.ops()
+
+    from crossplace.kernels.catalogue import all_ops
+
+    return [op.describe() for op in all_ops()]
+
+
+def _slot(slot: dict[str, Any]) -> str:
+    return f"{slot['name']}{'...' if slot['variadic'] else ''}{'?' if slot['optional'] else ''}"
+
+
+def _attribute(attr: dict[str, Any]) -> str:
+    return f"{attr['name']}={json.dumps(attr['default'])}" if "default" in attr else str(attr["name"])
+
+
+def _particulars(op: dict[str, Any]) -> str:
+    facts = {
+        "summary": op["summary"],
+        "aliases": ", ".join(op["aliases"]),
+        "dtypes": ", ".join(op["dtypes"]),
+        "example": json.dumps({"op": op["name"], **op["example"]}),
+    }
+    return "".join(f"\n{heading}: {text}" for heading, text in facts.items() if text)

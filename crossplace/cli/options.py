@@ -1,0 +1,21 @@
+"""The options that several commands share."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from typer import Option
+
+Places = Annotated[
+    list[str] | None,
+    Option("--place", metavar="PLACE", help="A name such as xpu:tf32, or the path of a kernel file. May be repeated."),
+]
+Server = Annotated[
+    str | None,
+    Option("--server", metavar="URL", envvar="CROSSPLACE_SERVER", help="Use this service instead of this machine."),
+]
+AsJson = Annotated[bool, Option("--json", help="Print JSON and nothing else.")]
+LimitSettings = Annotated[
+    list[str] | None,
+    Option("--limit", metavar="NAME=VALUE", help="Change a limit, such as time_limit=600. May be repeated."),
+]

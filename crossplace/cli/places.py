@@ -1,0 +1,49 @@
+"""crossplace places"""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING
+
+import typer
+
+from crossplace.cli.exits import connect, exit_on_refusal
+from crossplace.cli.options import AsJson, Places, Server
+from crossplace.cli.terminal import console, printable, table
+from crossplace.kernels.errors import Refused
+
+if TYPE_CHECKING:
+    from crossplace.service.listings import PlaceInfo
+
+
+def places(given: Places = None, server: Server = None, as_json: AsJson = False) -> None:
+    """List the places, and why an absent one is absent."""
+    with exit_on_refusal():
+        found = _find(given or [], server)
+    if as_json:
+        typer.echo(json.dumps([place.model_dump() for place in found]))
+        return
+    rows = table("place", "state", "dtypes", "ops", "notes")
+    for place in found:
+        if place.available:
+            state = "emulated" if place.emulated else "available"
+            ops = "all" if place.ops is None else str(len(place.ops))
+            cells = [state, " ".join(place.dtypes), ops, ", ".join(f"{k} {v}" for k, v in place.ran.items())]
+        else:
+            cells = ["absent", "", "", place.reason]
+        rows.add_row(*map(printable, [place.name, *cells]))
+    console().print(rows)
+
+
+def _find(given: list[str], server: str | None) -> list[PlaceInfo]:
+    if server and given:
+        raise Refused("--place", "a service has only the places it was started with. Leave out --place or --server.")
+    if server:
+        with connect(server) as client:
+            return client.places()
+
+    from crossplace.service.listings import list_places
+    from crossplace.workers.pool import Pool
+
+    with Pool(given) as pool:
+        return list_places(pool)

@@ -1,0 +1,30 @@
+"""Printing text that came from users and kernels, and must stay text."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.table import Table
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, which a terminal would obey."""
+    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
+
+
+def console() -> Console:
+    from rich.console import Console
+
+    # A log or a pipe has no width to wrap to.
+    return Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 160)
+
+
+def table(*headings: str, numeric: tuple[str, ...] = ()) -> Table:
+    from rich import box
+    from rich.table import Column, Table
+
+    columns = (Column(name, justify="right" if name in numeric else "left", overflow="fold") for name in headings)
+    return Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)

@@ -1,0 +1,137 @@
+"""A client for the service that takes and gives NumPy arrays."""
+
+from __future__ import annotations
+
+import base64
+import io
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+from urllib.parse import quote
+
+import httpx
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from crossplace.kernels.errors import Refused
+from crossplace.service.listings import JobPage, JobSummary, PlaceInfo
+from crossplace.service.report import Report
+
+_POLL_SECONDS = 30.0  # short enough for a proxy in between to keep the request open
+
+
+class ServiceError(RuntimeError):
+    """The service could not be reached, or answered with an error other than a refusal."""
+
+
+class Client:
+    """A job is a mapping, keyword arguments, or both. Any tensor in it may be an array. A bad job raises `Refused`."""
+
+    def __init__(self, url: str = "http://127.0.0.1:8000", *, timeout: float = 120.0) -> None:
+        try:
+            self._http = httpx.Client(base_url=url, headers={"Content-Type": "application/json"})
+        except httpx.InvalidURL as error:
+            raise ServiceError(f"{url!r} is not a URL: {error}") from None
+        self._url = self._http.base_url.copy_with(userinfo=b"")
+        self._timeout = timeout
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def check(self, job: Mapping[str, Any] | None = None, /, **fields: Any) -> Report:
+        """Post a job and wait until it ends."""
+        report = self.submit(job, **fields)
+        while report.state in ("queued", "running"):
+            report = self.report(report.id, wait=_POLL_SECONDS)
+        return report
+
+    def submit(self, job: Mapping[str, Any] | None = None, /, **fields: Any) -> Report:
+        """Post a job, and return as soon as it is stored."""
+        body = json.dumps(_with_packed_tensors({**(job or {}), **fields}), default=_plain)
+        return Report(**self._json("POST", "jobs", body=body))
+
+    def report(self, job_id: str, *, wait: float = 0) -> Report:
+        return Report(**self._json("GET", "jobs", job_id, query={"wait": wait}))
+
+    def cancel(self, job_id: str) -> Report:
+        return Report(**self._json("POST", "jobs", job_id, "cancel"))
+
+    def tensor(self, job_id: str, place: str, name: str) -> NDArray[Any]:
+        """`place` may also be "reference" or "budget". A bfloat16 tensor comes as float32."""
+        content = self._send("GET", "jobs", job_id, "tensors", place, name).content
+        return np.asarray(np.load(io.BytesIO(content), allow_pickle=False))
+
+    def jobs(self, *, labels: Mapping[str, str] | None = None, **filters: str | int) -> Iterator[JobSummary]:
+        """Every job that matches, newest first. The filters are `op`, `place`, `verdict` and `state`."""
+        query: dict[str, Any] = {**filters, "label": [f"{key}={value}" for key, value in (labels or {}).items()]}
+        while True:
+            page = JobPage(**self._json("GET", "jobs", query=query))
+            yield from page.jobs
+            if page.next_cursor is None:
+                return
+            query["cursor"] = page.next_cursor
+
+    def places(self) -> list[PlaceInfo]:
+        return [PlaceInfo(**place) for place in self._json("GET", "places")]
+
+    def ops(self) -> list[dict[str, Any]]:
+        return list(self._json("GET", "ops"))
+
+    def _json(self, method: str, *path: str, query: dict[str, Any] | None = None, body: str | None = None) -> Any:
+        response = self._send(method, *path, query=query, body=body)
+        try:
+            return response.json()
+        except ValueError:
+            raise ServiceError(f"{self._url} did not answer in JSON. Is it a crossplace service?") from None
+
+    def _send(
+        self, method: str, *path: str, query: dict[str, Any] | None = None, body: str | None = None
+    ) -> httpx.Response:
+        route = "/".join(quote(part, safe="") for part in ("v1", *path))
+        timeout = self._timeout + (query or {}).get("wait", 0)
+        try:
+            response = self._http.request(method, route, params=query, content=body, timeout=timeout)
+        except httpx.RequestError as error:
+            raise ServiceError(f"cannot reach the service at {self._url}: {error}") from error
+        if response.status_code == 422:
+            raise Refused(**response.json())
+        if not response.is_success:
+            raise ServiceError(f"{self._url} answered {response.status_code}: {response.text[:500]}")
+        return response
+
+
+def _with_packed_tensors(job: dict[str, Any]) -> dict[str, Any]:
+    depths = {"inputs": 1, "recorded": 2}  # how many maps lie above the tensors
+    return job | {field: _packed(job[field], depth) for field, depth in depths.items() if field in job}
+
+
+def _packed(value: object, depth: int) -> object:
+    """Turn arrays into `npy` tensors, bare or as the `data` of an object that also gives a layout."""
+    if not isinstance(value, Mapping):
+        return _npy(np.asarray(value)) if isinstance(value, np.ndarray | np.generic) else value
+    if depth:
+        return {key: _packed(item, depth - 1) for key, item in value.items()}
+    if isinstance(value.get("data"), np.ndarray):
+        return _npy(value["data"]) | {key: item for key, item in value.items() if key != "data"}
+    return value
+
+
+def _npy(array: NDArray[Any]) -> dict[str, str]:
+    if array.dtype == ml_dtypes.bfloat16:  # which .npy cannot name
+        return _npy(array.astype(np.float32)) | {"dtype": "bfloat16"}
+    buffer = io.BytesIO()
+    np.save(buffer, array, allow_pickle=False)
+    return {"npy": base64.b64encode(buffer.getbuffer()).decode()}
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    raise TypeError(f"a job cannot hold a {type(value).__name__}: give numbers, lists or NumPy arrays")
