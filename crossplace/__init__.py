@@ -5,13 +5,20 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from crossplace.client import Client, ServiceError
+    from crossplace.kernels.declare import op
     from crossplace.kernels.errors import Refused
     from crossplace.service.report import Report
 
-__all__ = ["Client", "Refused", "Report", "ServiceError"]
+__all__ = ["Client", "Refused", "Report", "ServiceError", "op"]
 
 # Every worker process imports this package, and a device host has no web library: load names on first use.
-_HOMES = {"Client": "client", "Refused": "kernels.errors", "Report": "service.report", "ServiceError": "client"}
+_HOMES = {
+    "Client": "client",
+    "Refused": "kernels.errors",
+    "Report": "service.report",
+    "ServiceError": "client",
+    "op": "kernels.declare",
+}
 
 
 def __getattr__(name: str) -> object:

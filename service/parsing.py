@@ -33,8 +33,8 @@ def parse_job(document: dict[str, Any]) -> Job:
         return Job.model_validate(document)
     except ValidationError as error:
         problems = error.errors(include_url=False, include_input=False)
-    # A misspelt field also shows up as a missing one, and the misspelling is the better clue.
-    raise _refusal(min(problems, key=lambda problem: problem["type"] != "extra_forbidden"))
+    # The best clue first: a misspelt field also shows up as a missing one, and a bad number as a bad integer.
+    raise _refusal(min(problems, key=lambda one: (one["type"] != "extra_forbidden", one["loc"][-1:] == ("int",))))
 
 
 def _refusal(problem: ErrorDetails) -> Refused:

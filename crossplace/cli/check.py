@@ -20,7 +20,7 @@ Run = Callable[[dict[str, Any]], "Report"]
 
 
 def check(
-    files: Annotated[list[str] | None, typer.Argument(metavar="[JOB.json]...", help="Job files, or -.")] = None,
+    files: Annotated[list[str] | None, typer.Argument(metavar="JOB.json", help="Job files, or -.")] = None,
     op: Annotated[str | None, typer.Option(metavar="NAME", help="Check this op on its own example.")] = None,
     dtype: Annotated[str | None, typer.Option("--dtype", metavar="DTYPE", help="Overrides the job's dtype.")] = None,
     order: Annotated[int | None, typer.Option(metavar="0..3", help="Overrides the job's order.")] = None,

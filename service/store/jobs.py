@@ -82,10 +82,8 @@ class JobStore:
             job = _advance(db, report.id, **_job_row(report), finished_at=datetime.now(UTC))
             if job is None:
                 return
-            places = _place_rows(report.results)
-            replaced = job_places.c.place.in_([row["place"] for row in places])
-            db.execute(delete(job_places).where(job_places.c.job == job, replaced))
-            _insert(db, job_places, job, places)
+            db.execute(delete(job_places).where(job_places.c.job == job))  # those asked for give way to those that ran
+            _insert(db, job_places, job, _place_rows(report.results))
             _insert(db, results, job, result_rows)
             _insert(db, tensors, job, tensor_rows)
 

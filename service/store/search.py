@@ -32,7 +32,7 @@ def page(db: Connection, wanted: JobFilter) -> JobPage:
         places_of[place.job].append(PlaceVerdict.model_validate(place, from_attributes=True))
 
     summaries = [JobSummary(**row, labels=labels_of[job], places=places_of[job]) for job, row in rows.items()]
-    return JobPage(jobs=summaries, next_cursor=min(rows) if len(found) > len(rows) else None)
+    return JobPage(jobs=summaries, next_cursor=min(rows) if len(found) > wanted.limit else None)
 
 
 def _matching(wanted: JobFilter) -> tuple[FromClause, list[ColumnElement[bool]], ColumnElement[int]]:
@@ -43,7 +43,7 @@ def _matching(wanted: JobFilter) -> tuple[FromClause, list[ColumnElement[bool]],
     conditions = [jobs.c[name] == value for name, value in exact.items()]
     if wanted.place is not None:
         source, serial = source.join(job_places), job_places.c.job
-        conditions.append(job_places.c.place == wanted.place)
+        conditions.append(job_places.c.place.in_({wanted.place, wanted.place.lower()}))
     for text in wanted.label:
         key, has_value, value = text.partition("=")
         label = labels.alias()
