@@ -42,6 +42,7 @@ class Scheduler:
     def close(self) -> None:
         """Unfinished jobs stay queued for the next start."""
         self._stopping.set()
+        self.pool.close()  # frees the jobs that wait on a place which is slow to start
         self._lanes.close()
 
     def submit(self, body: bytes) -> Report:
@@ -86,6 +87,9 @@ class Scheduler:
         except Refused as refusal:  # the service was started again with other places or limits
             self._end_in_error(job_id, f"the job can no longer run: {refusal}")
         except Exception as error:
+            if self._stopping.is_set():  # its places were closed under it
+                self.store.put_back(job_id)
+                return
             log.exception("job %s could not be judged", job_id)
             self._end_in_error(job_id, f"the job could not be judged: {error!r}")
         finally:
@@ -102,6 +106,8 @@ class Scheduler:
         checked = pipeline.check(
             plan, self.pool, cancelled=lambda: self._stopping.is_set() or job_id not in self._endings
         )
+        if self._stopping.is_set():  # a place that was closed under it may look as if it had crashed
+            raise pipeline.Cancelled
         self.store.finish(checked.report(job_id, plan), checked.tensors)
 
     def _end_in_error(self, job_id: str, detail: str) -> None:
