@@ -1,0 +1,46 @@
+from contextlib import closing
+
+import pytest
+from crossplace.workers.pool import Pool
+
+from crossplace.service import pipeline
+from crossplace.service.limits import Limits
+from crossplace.service.report import Report
+from crossplace.service.scheduler import Scheduler
+from crossplace.service.store.jobs import JobStore
+
+BODY = b'{"op": "tanh", "places": ["cpu"]}'
+
+
+@pytest.fixture
+def scheduler(tmp_path):
+    store = JobStore(str(tmp_path / "jobs.db"))
+    with closing(store), Pool() as pool, closing(Scheduler(store, pool, Limits())) as scheduler:
+        yield scheduler
+
+
+def ended(scheduler, job_id):
+    if ending := scheduler.ending(job_id):
+        ending.result(120)
+    return scheduler.store.report(job_id)
+
+
+def test_a_bug_in_judging_ends_the_job_as_an_error(scheduler, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(pipeline, "check", lambda *_, **__: 1 / 0)
+        reports = [ended(scheduler, scheduler.submit(BODY).id) for _ in range(3)]
+    assert {(report.state, report.verdict) for report in reports} == {("done", "error")}
+    assert "ZeroDivisionError" in reports[0].results[0].detail
+    assert ended(scheduler, scheduler.submit(BODY).id).verdict == "pass"
+
+
+@pytest.mark.parametrize(("deaths", "clean_stops", "verdict"), [(4, 9, "pass"), (5, 0, "error")])
+def test_a_job_that_keeps_killing_the_service_is_given_up(scheduler, deaths, clean_stops, verdict):
+    scheduler.store.add(Report(id="a", state="queued", op="tanh", dtype="float32", order=1), BODY, ["cpu"])
+    for _ in range(clean_stops):
+        scheduler.store.start("a")
+        scheduler.store.put_back("a")
+    for _ in range(deaths):
+        scheduler.store.start("a")
+    scheduler.resume()
+    assert ended(scheduler, "a").verdict == verdict
