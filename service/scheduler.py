@@ -9,16 +9,15 @@ from collections.abc import Iterable
 from concurrent.futures import Future
 from functools import partial
 
-from crossplace.service.admission import Plan, admit
-from crossplace.workers.pool import Pool
-
 from crossplace.kernels.errors import Refused
 from crossplace.service import pipeline
+from crossplace.service.admission import Plan, admit
 from crossplace.service.lanes import Lanes
 from crossplace.service.limits import Limits
 from crossplace.service.parsing import parse_job, parse_json
 from crossplace.service.report import Report, Result
 from crossplace.service.store.jobs import JobStore
+from crossplace.workers.pool import Pool
 
 log = logging.getLogger(__name__)
 

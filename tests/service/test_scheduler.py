@@ -1,13 +1,13 @@
 from contextlib import closing
 
 import pytest
-from crossplace.workers.pool import Pool
 
 from crossplace.service import pipeline
 from crossplace.service.limits import Limits
 from crossplace.service.report import Report
 from crossplace.service.scheduler import Scheduler
 from crossplace.service.store.jobs import JobStore
+from crossplace.workers.pool import Pool
 
 BODY = b'{"op": "tanh", "places": ["cpu"]}'
 
