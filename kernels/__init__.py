@@ -1,0 +1,1 @@
+"""The mathematics: formulas, their derivatives, number formats and error budgets."""

@@ -44,6 +44,7 @@ class Result(BaseModel):
     verdict: Verdict
     cause: str | None = None
     detail: str = ""
+    diagnosis: str | None = None  # of a fail: what the wrong elements have in common
     max_relative_error: Number | None = None
     max_absolute_error: Number | None = None
     budget_ratio: Number | None = None

@@ -1,0 +1,1 @@
+"""The places, and the processes that run them safely."""

@@ -1,0 +1,64 @@
+"""Checking an attribute's value against its annotation."""
+
+from __future__ import annotations
+
+import inspect
+import json
+import typing
+from functools import cache
+from typing import Any
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from crossplace.kernels.declare import Attribute
+from crossplace.kernels.errors import Refused
+
+
+@cache
+def _adapter(annotation: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(annotation, config=ConfigDict(allow_inf_nan=False))
+
+
+def _annotation(attribute: Attribute) -> Any:
+    if attribute.annotation is Any and type(attribute.default) in (bool, int, float, str):
+        return type(attribute.default)
+    return attribute.annotation
+
+
+def _hashable(value: Any) -> Any:
+    if isinstance(value, dict):
+        raise Refused("attrs", "an attribute is a number, a word or a list, not an object")
+    return tuple(_hashable(part) for part in value) if isinstance(value, list | tuple) else value
+
+
+def validated(attribute: Attribute, value: Any) -> Any:
+    if isinstance(value, str):
+        words = [word for word in typing.get_args(attribute.annotation) if isinstance(word, str)]
+        value = next((word for word in words if word.lower() == value.strip().lower()), value)
+    try:
+        value = _hashable(_adapter(_annotation(attribute)).validate_python(value))
+    except ValidationError as error:
+        reasons = "; or ".join(dict.fromkeys(problem["msg"].lower() for problem in error.errors()))
+        raise Refused(f"attrs.{attribute.name}", f"{str(value)[:80]} does not fit: {reasons}") from None
+    if any(isinstance(n, int) and abs(n) >= 2**63 for n in (value if isinstance(value, tuple) else [value])):
+        raise Refused(f"attrs.{attribute.name}", "passes the limit of a 64-bit integer")
+    return value
+
+
+def _type_in_words(schema: dict[str, Any]) -> str:
+    if "anyOf" in schema:
+        return " or ".join(dict.fromkeys(_type_in_words(part) for part in schema["anyOf"]))
+    if "enum" in schema:
+        return " or ".join(json.dumps(word) for word in schema["enum"])
+    return "list of integers" if schema.get("type") == "array" else str(schema.get("type", "any"))
+
+
+def described(attribute: Attribute) -> dict[str, Any]:
+    required = attribute.default is inspect.Parameter.empty
+    default = None if required else attribute.default
+    return {
+        "name": attribute.name,
+        "type": _type_in_words(_adapter(_annotation(attribute)).json_schema()),
+        "default": list(default) if isinstance(default, tuple) else default,
+        "required": required,
+    }

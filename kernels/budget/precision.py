@@ -1,0 +1,54 @@
+"""What a budget assumes about a kernel's arithmetic."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+from crossplace.kernels.formats import INTEGERS, format_of, working_dtype
+from crossplace.kernels.trace.graph import Array
+
+SIGMAS = 8  # standard errors in a budget
+CAREFUL_RUN = 1024
+
+
+@dataclass(frozen=True)
+class Operands:
+    """How the operands of matrix products are rounded: to `bits` of significand, or to `levels` of one scale."""
+
+    round: Callable[[Array], Array]
+    bits: int = 0
+    levels: int = 0
+    may_truncate: bool = False
+
+
+@dataclass(frozen=True)
+class Precision:
+    dtype: str
+    unit: float  # unit roundoff of each step
+    wide_unit: float  # of arithmetic on attributes alone, and of a careful sum
+    sum_unit: float
+    constants: str  # the dtype that attributes and constants are rounded to
+    tiny: float  # absolute error of a step that underflows
+    largest: float  # an intermediate above this has overflowed
+    serial: bool = False  # any number of terms may be added in a row
+    input_unit: float = 0  # relative error already in each input
+    flushes: bool = False  # subnormals may become zero
+    absolute: bool = False  # tanh, erf and log are accurate beside 1, not beside their result
+    fast_math: bool = False
+    any_subgradient: bool = False
+    operands: Operands | None = None
+    quantum: float = 0  # every value is truncated to a multiple of this
+
+
+@cache
+def strict(dtype: str) -> Precision:
+    """A careful kernel: each step rounds to the dtype; sums and range are float32's or better."""
+    dtype = "float64" if dtype in INTEGERS else dtype
+    working = working_dtype(dtype)
+    wide = format_of(working)
+    # In float64 the reference errs as much as the place does.
+    both = 2 if dtype == "float64" else 1
+    unit, wide_unit = both * format_of(dtype).unit, both * wide.unit
+    return Precision(dtype, unit, wide_unit, wide_unit, working, wide.smallest, wide.largest)

@@ -1,0 +1,84 @@
+"""A case: a program and the values to run it on. It is all that a place is told."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from crossplace.kernels.draws import Fill
+from crossplace.kernels.errors import Refused
+from crossplace.kernels.evaluate import CAREFUL, evaluate
+from crossplace.kernels.formats import INTEGERS
+from crossplace.kernels.layouts import repeated
+from crossplace.kernels.program import Ladder, Program, trace
+from crossplace.kernels.trace.graph import Array, Shape
+
+
+@dataclass(eq=False)
+class Tensor:
+    """Either given values, or a `fill` that is drawn from `key` (a seed and a name) when first needed."""
+
+    shape: Shape
+    dtype: str
+    layout: str = "contiguous"
+    fill: Fill | None = None
+    key: tuple[int, str] = (0, "")
+    values: Array = field(default=None, repr=False)
+
+    @staticmethod
+    def of(values: Array, layout: str = "contiguous") -> Tensor:
+        return Tensor(values.shape, values.dtype.name, layout, values=values)
+
+    def array(self) -> Array:
+        """The values, in no particular layout. Shared: never write to them."""
+        if self.values is None:
+            assert self.fill is not None
+            drawn = self.fill.draw(self.shape, self.dtype, *self.key)
+            self.values = repeated(drawn) if self.layout == "broadcast" else drawn
+        return self.values
+
+    def has_nan(self) -> bool:
+        return self.dtype not in INTEGERS and bool(np.isnan(self.array()).any())
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    program: Program
+    dtype: str
+    tensors: Mapping[str, Tensor]  # inputs and cotangents
+
+    @property
+    def ladder(self) -> Ladder:
+        return trace(self.program)
+
+    def arrays(self) -> dict[str, Array]:
+        return {name: tensor.array() for name, tensor in self.tensors.items()}
+
+    def dtype_of(self, result: str) -> str:
+        """Integers that a floating-point program only moves come out as int64."""
+        return "int64" if self.ladder.results[result].kind == "i" and self.dtype not in INTEGERS else self.dtype
+
+    def up_to(self, order: int) -> Case:
+        program = dataclasses.replace(self.program, order=order)
+        return Case(program, self.dtype, {name: self.tensors[name] for name in trace(program).arguments})
+
+    def with_values(self, values: Mapping[str, Array]) -> Case:
+        """Other values, in the same layouts where they allow it."""
+        tensors = dict(self.tensors)
+        for name, array in values.items():
+            layout = tensors[name].layout
+            tensors[name] = Tensor.of(np.asarray(array), "contiguous" if layout == "broadcast" else layout)
+        return Case(self.program, self.dtype, tensors)
+
+    def check_requirements(self) -> None:
+        """Refuse values that the op does not take, such as an id out of range."""
+        for needed in self.ladder.requirements:
+            nodes = {"holds": needed.holds, "values": needed.values}
+            found = evaluate(nodes, lambda name: self.tensors[name].array(), self.dtype, CAREFUL)
+            if not found["holds"].all():
+                holds, values = np.broadcast_arrays(found["holds"], found["values"])
+                where = f"inputs.{needed.slot}" if needed.slot and self.program.single else "inputs"
+                raise Refused(where, f"{needed.slot} {values[~holds].flat[0]} {needed.message}".strip())

@@ -1,0 +1,186 @@
+"""Declaring an op: one NumPy formula, whose signature gives its inputs and attributes."""
+
+from __future__ import annotations
+
+import inspect
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
+
+from crossplace.kernels.errors import Refused, unknown
+from crossplace.kernels.formats import FLOATS, INTEGERS
+from crossplace.kernels.trace.graph import Array, Node, Shape, as_node
+from crossplace.kernels.trace.marks import constant
+
+if TYPE_CHECKING:
+    from crossplace.kernels.sweep.choices import Choices
+
+SlotKind: TypeAlias = Literal["differentiable", "fixed", "index"]
+Fixed: TypeAlias = Annotated[Array, "fixed"]  # floats with no gradient
+Index: TypeAlias = Annotated[Array, "index"]  # integers
+Attrs: TypeAlias = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Slot:
+    name: str
+    kind: SlotKind = "differentiable"
+    optional: bool = False
+    variadic: bool = False  # stands for name0, name1, …
+
+
+@dataclass(frozen=True)
+class Attribute:
+    name: str
+    annotation: Any
+    default: Any  # inspect.Parameter.empty if it must be given
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    name: str
+    formula: Callable[..., Any]
+    aliases: tuple[str, ...] = ()
+    renames: Mapping[str, str] = field(default_factory=dict)  # other names for slots, attributes and results
+    outputs: tuple[str, ...] | None = ("out",)  # only `out` has a gradient; None is out0, out1, …, which all do
+    example: Mapping[str, Any] = field(default_factory=dict)  # a job's `inputs`; a tuple is short for a shape
+    example_attrs: Mapping[str, Any] = field(default_factory=dict)
+    cases: Callable[[Choices], None] | None = None  # what a sweep may vary
+    moves_data: bool = False  # so it takes integers too
+    floats_when: Mapping[str, str] = field(default_factory=dict)  # an Index slot holds floats if this attribute is set
+    implied: Callable[[Sequence[Shape], Attrs], Attrs] | None = None  # attributes that follow from the rest
+    source: tuple[str, str] | None = None  # the path and hash of the user's file that declares it
+
+    @cached_property
+    def _parameters(self) -> list[tuple[inspect.Parameter, Any]]:
+        hints = typing.get_type_hints(self.formula, include_extras=True)
+        return [(p, hints.get(p.name, Any)) for p in inspect.signature(self.formula).parameters.values()]
+
+    @cached_property
+    def slots(self) -> tuple[Slot, ...]:
+        return tuple(
+            Slot(p.name, _kind(hint), p.default is None, p.kind is p.VAR_POSITIONAL)
+            for p, hint in self._parameters
+            if not _is_attribute(p)
+        )
+
+    @cached_property
+    def attributes(self) -> dict[str, Attribute]:
+        return {p.name: Attribute(p.name, hint, p.default) for p, hint in self._parameters if _is_attribute(p)}
+
+    @property
+    def family(self) -> str:
+        return "custom" if self.source else self.formula.__module__.rpartition(".")[2]
+
+    @property
+    def max_order(self) -> int:
+        return 3 if any(slot.kind == "differentiable" for slot in self.slots) else 0
+
+    @property
+    def dtypes(self) -> tuple[str, ...]:
+        return FLOATS + INTEGERS if self.moves_data else FLOATS
+
+    def slots_for(self, count: int) -> list[Slot]:
+        """The slots that `count` inputs fill."""
+        if self.slots and self.slots[-1].variadic:
+            *fixed, last = self.slots
+            return [*fixed, *(Slot(f"{last.name}{i}", last.kind) for i in range(max(1, count - len(fixed))))]
+        return [slot for i, slot in enumerate(self.slots) if i < count or not slot.optional]
+
+    def holds_integers(self, slot: Slot, attrs: Attrs) -> bool:
+        return slot.kind == "index" and not attrs.get(self.floats_when.get(slot.name, ""))
+
+    def spelling(self, name: str, known: Sequence[str]) -> str | None:
+        """Which of `known` is meant, whatever the letter case or underscores: Beta1Pow is beta1_pow."""
+        by_key = {squash(k): k for k in known}
+        renamed = {squash(old): new for old, new in self.renames.items() if new in known}
+        return name if name in known else by_key.get(squash(name)) or renamed.get(squash(name))
+
+    def read_attrs(self, given: Mapping[str, Any]) -> Attrs:
+        """Every attribute, checked against its annotation, with defaults filled in and lists as tuples."""
+        from crossplace.kernels.attributes import validated  # pydantic, which a worker need not load
+
+        attrs = {}
+        for key, value in given.items():
+            name = self.spelling(key, list(self.attributes))
+            if name is None:
+                raise unknown(f"attrs.{key}", f"attribute of {self.name}", key, self.attributes)
+            if name in attrs:
+                raise Refused(f"attrs.{key}", f"{name} is given twice")
+            attrs[name] = validated(self.attributes[name], value)
+        for name, attribute in self.attributes.items():
+            if name not in attrs and attribute.default is inspect.Parameter.empty:
+                raise Refused(f"attrs.{name}", f"{self.name} needs this attribute")
+        return {name: attrs.get(name, attribute.default) for name, attribute in self.attributes.items()}
+
+    def apply(self, args: Sequence[Node], attrs: Attrs) -> list[Node]:
+        """Trace the formula. Float attributes are traced too, because kernels round them."""
+        args = [a if s.kind == "differentiable" else constant(a) for s, a in zip(self.slots_for(len(args)), args)]
+        traced = {name: as_node(value) if isinstance(value, float) else value for name, value in attrs.items()}
+        try:
+            result = self.formula(*args, **traced)
+        except Refused:
+            raise
+        except Exception as error:
+            shapes = ", ".join(str(list(arg.shape)) for arg in args)
+            raise Refused("inputs", f"the formula of {self.name} fails on shapes {shapes}: {error}") from error
+        return [as_node(part) for part in (result if isinstance(result, tuple | list) else [result])]
+
+    def output_names(self, count: int) -> tuple[str, ...]:
+        return self.outputs if self.outputs and len(self.outputs) == count else tuple(f"out{i}" for i in range(count))
+
+    def example_inputs(self) -> dict[str, Any]:
+        example = self.example or {slot.name: (5, 7) for slot in self.slots_for(0)}
+        return {name: {"shape": list(spec)} if isinstance(spec, tuple) else spec for name, spec in example.items()}
+
+    def describe(self) -> dict[str, Any]:
+        from crossplace.kernels.attributes import described
+
+        return {
+            "name": self.name,
+            "family": self.family,
+            "aliases": list(self.aliases),
+            "summary": " ".join((inspect.getdoc(self.formula) or "").split()),
+            "inputs": [vars(slot) for slot in self.slots],
+            "attrs": [described(attribute) for attribute in self.attributes.values()],
+            "outputs": list(self.outputs or ("out0", "out1", "…")),
+            "max_order": self.max_order,
+            "dtypes": list(self.dtypes),
+            "example": {"inputs": self.example_inputs(), "attrs": dict(self.example_attrs)},
+        }
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from crossplace.kernels.catalogue import resolve  # a formula travels between processes by name
+
+        return resolve, (self.name, self.source)
+
+
+def squash(name: str) -> str:
+    return name.strip().lower().replace("_", "")
+
+
+def _kind(hint: Any) -> SlotKind:
+    for part in (hint, *typing.get_args(hint)):
+        if part in (Fixed, Index):
+            return "fixed" if part == Fixed else "index"
+    return "differentiable"
+
+
+def _is_attribute(p: inspect.Parameter) -> bool:
+    return p.kind is p.KEYWORD_ONLY or (p.default is not p.empty and p.default is not None)
+
+
+def op(formula: Callable[..., Any] | None = None, /, **details: Any) -> Any:
+    """Declare an op by its forward formula. `details` are fields of `Op`, such as `example` and `cases`.
+
+    Positional parameters are inputs: annotate one `Fixed` if it has no gradient, `Index` if it holds integers.
+    Keyword parameters are attributes. The function itself is returned, so formulas can call each other.
+    """
+
+    def declare(function: Any) -> Any:
+        function.declared_op = Op(**{"name": function.__name__, "formula": function, **details})
+        return function
+
+    return declare(formula) if formula else declare

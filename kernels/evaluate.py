@@ -1,0 +1,108 @@
+"""Running a graph as a kernel would, in a device's arithmetic."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from types import ModuleType
+from typing import TypeVar
+
+import numpy as np
+
+from crossplace.kernels.formats import numpy_dtype, round_to, working_dtype
+from crossplace.kernels.trace.elementwise import TO_FLOAT
+from crossplace.kernels.trace.graph import INPUT, LITERAL, Array, Node, ancestors
+from crossplace.kernels.trace.marks import STORE, Mark
+from crossplace.kernels.trace.moves import Move
+from crossplace.kernels.trace.sums import CUMSUM, MATMUL, SUM, TILE, Summing, reduced
+
+Value = TypeVar("Value")
+
+
+def walk(results: Mapping[str, Node], step: Callable[[Node, list[Value]], Value]) -> dict[str, Value]:
+    """Interpret a graph, letting go of each value after its last use."""
+    nodes = ancestors(results.values())
+    uses = Counter(arg.number for node in nodes for arg in node.args)
+    uses.update(node.number for node in results.values())
+    values: dict[int, Value] = {}
+    with np.errstate(all="ignore"):
+        for node in nodes:
+            values[node.number] = step(node, [values[arg.number] for arg in node.args])
+            for arg in node.args:
+                uses[arg.number] -= 1
+                if not uses[arg.number]:
+                    del values[arg.number]
+    return {name: values[node.number] for name, node in results.items()}
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """How a device computes. By default: 16-bit types in float32, each result rounded once, sums in tiles."""
+
+    tile: int = TILE
+    operands: Callable[[Array], Array] | None = None  # rounds each operand of a matrix product
+    each_step: Callable[[Array], Array] | None = None  # rounds inputs, constants and every step's result
+    serial_in: str | None = None  # add one term at a time, in this dtype
+    working: str | None = None  # compute in this dtype
+
+
+CAREFUL = Arithmetic()
+
+
+def evaluate(
+    results: Mapping[str, Node],
+    argument: Callable[[str], Array],
+    dtype: str,
+    arithmetic: Arithmetic,
+    xp: ModuleType = np,
+) -> dict[str, Array]:
+    """The results as `xp` arrays. Floats come in the working dtype, already rounded to `dtype`."""
+    working = arithmetic.working or working_dtype(dtype)
+
+    def step(node: Node, args: list[Array]) -> Array:
+        primitive = node.primitive
+        if primitive is STORE:
+            return round_to(args[0], dtype) if node.kind == "f" else args[0]
+        if isinstance(primitive, Move | Mark):
+            return primitive.compute(*args, **node.params)
+        if primitive is INPUT:
+            value = argument(node.params["name"])
+        elif primitive is LITERAL:
+            value = xp.asarray(node.params["value"])
+        elif primitive is TO_FLOAT:
+            value = args[0]
+        elif primitive is MATMUL or isinstance(primitive, Summing):
+            value = _add_up(node, args, arithmetic)
+        else:
+            value = primitive.compute(*args, **node.params)
+        value = value.astype(working if node.kind == "f" else node.dtype, copy=False)
+        return arithmetic.each_step(value) if arithmetic.each_step and node.kind == "f" else value
+
+    return walk(results, step)
+
+
+def _add_up(node: Node, args: list[Array], arithmetic: Arithmetic) -> Array:
+    if node.primitive is MATMUL and arithmetic.operands:
+        args = [arithmetic.operands(arg) for arg in args]
+    if arithmetic.serial_in and args[0].size:
+        return _add_serially(node, args, arithmetic.serial_in)
+    tile = arithmetic.tile * (4 if node.primitive is MATMUL else 1)
+    return node.primitive.compute(*args, **node.params, tile=tile)
+
+
+def _add_serially(node: Node, args: list[Array], dtype: str) -> Array:
+    narrow = numpy_dtype(dtype)
+    if node.primitive is MATMUL:
+        (a, b), running = args, np.zeros(node.shape, narrow)
+        for k in range(a.shape[-1]):
+            running = (running + a[..., :, k, None] * b[..., k, None, :]).astype(narrow)
+        return running
+    terms = args[0].astype(narrow)
+    if node.primitive is CUMSUM:
+        return np.add.accumulate(terms, node.params["axis"])
+    if node.primitive is SUM:
+        axes = node.params["axes"]
+        rows = np.moveaxis(terms, axes, range(len(axes))).reshape(-1, node.size)
+        return np.add.accumulate(rows)[-1].reshape(reduced(terms.shape, axes))
+    return node.primitive.compute(terms, *args[1:], **node.params, tile=terms.size)

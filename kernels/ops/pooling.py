@@ -1,0 +1,88 @@
+"""Pooling over NCHW images."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from crossplace.kernels.declare import Attrs, op
+from crossplace.kernels.errors import Refused
+from crossplace.kernels.ops._common import Paddings, Pair, expect_rank
+from crossplace.kernels.ops._windows import Sides, padded, sides_of, window_over
+from crossplace.kernels.sweep.choices import Choices
+from crossplace.kernels.sweep.values import WITH_NAN
+from crossplace.kernels.trace.graph import Array, Shape, as_node
+from crossplace.kernels.trace.sums import Window, largest, unfold
+
+
+def _windows(x: Array, size: Shape, strides: Shape, sides: Sides, ceil_mode: bool, fill: float) -> tuple[Array, Window]:
+    """[batch, channels, taps, rows, columns]. A last window that would start past the image is dropped."""
+    expect_rank("x", x, 4, 4)
+    if any(max(side) >= k for side, k in zip(sides, size)) or not math.prod(x.shape[2:]):
+        raise Refused("attrs.paddings", f"must be below kernel_size {list(size)}, or a window holds no pixel")
+    grown = []
+    for n, k, stride, (before, after) in zip(x.shape[2:], size, strides, sides):
+        extra = -(n + before + after - k) % stride if ceil_mode else 0
+        grown.append((before, after + extra if after + extra < k else after))
+    window = window_over(x.shape[2:], (grown[0], grown[1]), size, strides)
+    taps = unfold(padded(x, (grown[0], grown[1]), fill), window)
+    return taps.reshape(*x.shape[:2], math.prod(size), *window.positions), window
+
+
+def _cases(c: Choices) -> None:
+    size = c.attrs["kernel_size"] = (c.size("the window's height", 1, 9), c.size("the window's width", 1, 9))
+    c.attr("strides", [None, (1, 1), (2, 2), (2, 1), (1, 3)])
+    paddings = c.choose("attr", "paddings", [(0, 0), (1, 1), (1, 0), (0, 2), (1, 0, 0, 1)])
+    c.attrs["paddings"] = tuple(min(n, size[2 * i // len(paddings)] // 2) for i, n in enumerate(paddings))
+    c.attr("ceil_mode", (False, True))
+    image = (size[0] - 1 + c.size("the height", 1), size[1] - 1 + c.size("the width", 1))
+    c.floats("x", (c.size("the batch"), c.size("the number of channels", 1), *image), WITH_NAN)
+
+
+def _average_cases(c: Choices) -> None:
+    c.attr("exclusive", (True, False))
+    _cases(c)
+
+
+def _strides(shapes: Sequence[Shape], attrs: Attrs) -> Attrs:
+    return {"strides": attrs["strides"] or attrs["kernel_size"]}
+
+
+_POOL = {
+    "renames": {"ksize": "kernel_size"},
+    "example": {"x": (2, 3, 6, 7)},
+    "example_attrs": {"kernel_size": [2, 3]},
+    "implied": _strides,
+}
+
+
+@op(cases=_cases, **_POOL)
+def max_pool2d(
+    x: Array, *, kernel_size: Pair, strides: Pair | None = None, paddings: Paddings = (0, 0), ceil_mode: bool = False
+) -> Array:
+    """The maximum of each window; of ties, the first takes the gradient. Strides default to the kernel size."""
+    taps, _ = _windows(x, kernel_size, strides or kernel_size, sides_of(paddings), ceil_mode, -np.inf)
+    return largest(taps, (2,), first=True)[:, :, 0]
+
+
+@op(cases=_average_cases, **_POOL)
+def avg_pool2d(
+    x: Array,
+    *,
+    kernel_size: Pair,
+    strides: Pair | None = None,
+    paddings: Paddings = (0, 0),
+    ceil_mode: bool = False,
+    exclusive: bool = True,
+) -> Array:
+    """The mean of each window. Padding counts unless `exclusive`; what `ceil_mode` adds never does."""
+    sides = sides_of(paddings)
+    taps, window = _windows(x, kernel_size, strides or kernel_size, sides, ceil_mode, 0)
+    counts = []
+    for n, k, stride, count, (before, after) in zip(x.shape[2:], kernel_size, window.strides, window.positions, sides):
+        starts = np.arange(count) * stride - before
+        low, high = (0, n) if exclusive else (-before, n + after)
+        counts.append(as_node(np.minimum(starts + k, high) - np.maximum(starts, low)))
+    return taps.sum(2) / (counts[0][:, None] * counts[1])

@@ -1,0 +1,114 @@
+"""Softmax and attention."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from crossplace.kernels.declare import Fixed, op
+from crossplace.kernels.errors import Refused
+from crossplace.kernels.ops._common import expect_rank, expect_shape
+from crossplace.kernels.sweep.choices import Choices
+from crossplace.kernels.sweep.values import FINITE, LOGITS, MILD, WITH_NAN
+from crossplace.kernels.trace.graph import Array, as_node
+from crossplace.kernels.trace.marks import pivot, with_derivative
+
+
+def _softmax_cases(c: Choices) -> None:
+    shape = c.shape((1, 2, 3, 4))
+    c.axis(shape)
+    c.floats("x", shape, LOGITS)
+
+
+@op(cases=_softmax_cases)
+def softmax(x: Array, *, axis: int = -1) -> Array:
+    """exp(x) / Σ exp(x) along `axis`. -inf masks an element."""
+    e = np.exp(x - pivot(x.max(axis, keepdims=True)))
+    y: Array = with_derivative(e / e.sum(axis, keepdims=True), x, lambda g: y * (g - (g * y).sum(axis, keepdims=True)))
+    return y
+
+
+@op(cases=_softmax_cases)
+def log_softmax(x: Array, *, axis: int = -1) -> Array:
+    """The logarithm of `softmax`."""
+    shifted = x - pivot(x.max(axis, keepdims=True))
+    value = shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+    y: Array = with_derivative(value, x, lambda g: g - np.exp(y) * g.sum(axis, keepdims=True))
+    return y
+
+
+def _first_key_open(mask: Array) -> Array:
+    """A row with every key masked has no softmax."""
+    return np.where(np.arange(mask.shape[-1]) == 0, 0.0, mask)
+
+
+def _attention_cases(c: Choices) -> None:
+    batch = (c.size("the batch", 1), c.size("the number of heads", 1))
+    queries, width = c.size("the number of queries", 1), c.size("the width", 1)
+    keys = c.size("the number of keys", 1) if c.flag("keys and queries differ in number") else queries
+    c.attr("causal", (False, True))
+    c.attr("scale", (None, 1.0, 0.3))
+    c.floats("q", (*batch, queries, width))
+    c.floats("k", (*batch, keys, width), MILD)
+    c.floats("v", (*batch, keys, c.size("v's width", 1) if c.flag("v has a width of its own") else width))
+    shapes = {"there is a mask": (*batch, queries, keys), "the heads share a mask": (batch[0], 1, queries, keys)}
+    shapes |= {"the mask has two axes": (queries, keys), "the queries share a mask": (batch[0], 1, 1, keys)}
+    if (kind := c.pick("the mask", ["there is no mask", *shapes])) in shapes:
+        c.floats("mask", shapes[kind], ("ordinary", "-inf", "far below zero", "all zeros"), _first_key_open)
+
+
+@op(
+    aliases=("scaled_dot_product_attention",),
+    renames={"is_causal": "causal", "attn_mask": "mask"},
+    example={"q": (2, 2, 5, 8), "k": (2, 2, 5, 8), "v": (2, 2, 5, 8)},
+    cases=_attention_cases,
+)
+def attention(
+    q: Array, k: Array, v: Array, mask: Fixed | None = None, *, causal: bool = False, scale: float | None = None
+) -> Array:
+    """softmax(scale · q @ kᵀ + mask) @ v, over [batch, heads, length, width]. The default scale is 1/√width.
+
+    With `causal`, query i sees keys 0 to i.
+    """
+    for slot, x in (("q", q), ("k", k), ("v", v)):
+        expect_rank(slot, x, 4, 4)
+    expect_shape("k", k, (*q.shape[:2], k.shape[2], q.shape[3]))
+    expect_shape("v", v, (*k.shape[:3], v.shape[3]))
+    scores = (q @ k.swapaxes(-1, -2)) * (1 / math.sqrt(q.shape[-1] or 1) if scale is None else scale)
+    if mask is not None:
+        scores = scores + np.broadcast_to(mask, scores.shape)
+    if causal:
+        scores = np.where(as_node(np.arange(q.shape[2])[:, None]) >= np.arange(k.shape[2]), scores, -np.inf)
+    return softmax(scores) @ v
+
+
+def _rotary_cases(c: Choices) -> None:
+    *rows, half = c.shape((2, 3, 4), least=1)
+    c.attr("interleaved", (False, True))
+    c.floats("x", (*rows, 2 * half), WITH_NAN)
+    table = (rows[-1], half if c.flag("cos and sin have half the width") else 2 * half)
+    c.floats("cos", table, FINITE[:4], np.cos)
+    c.floats("sin", table, FINITE[:4], np.sin)
+
+
+@op(aliases=("rope",), example={"x": (2, 2, 5, 8), "cos": (5, 8), "sin": (5, 8)}, cases=_rotary_cases)
+def rotary_embedding(x: Array, cos: Fixed, sin: Fixed, *, interleaved: bool = False) -> Array:
+    """Turn each pair (a, b) of the last axis into (a·cos − b·sin, b·cos + a·sin).
+
+    Pairs are neighbours if `interleaved`, else half the width apart. cos and sin broadcast to x, and have an
+    entry for each element or for each pair.
+    """
+    expect_rank("x", x, 1)
+    expect_rank("cos", cos, 1)
+    expect_shape("sin", sin, cos.shape)
+    if x.shape[-1] % 2:
+        raise Refused("inputs.x", f"has shape {list(x.shape)}, but the last axis must be even")
+
+    def joined(a: Array, b: Array) -> Array:
+        return np.stack([a, b], -1 if interleaved else -2).reshape((*a.shape[:-1], 2 * a.shape[-1]))
+
+    a, b = (x[..., 0::2], x[..., 1::2]) if interleaved else np.split(x, 2, -1)
+    if cos.shape[-1] != x.shape[-1]:
+        cos, sin = joined(cos, cos), joined(sin, sin)
+    return x * np.broadcast_to(cos, x.shape) + joined(-b, a) * np.broadcast_to(sin, x.shape)

@@ -1,0 +1,182 @@
+"""What a case computes, without its values: a list of steps, traced once into every order's results."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+from crossplace.kernels.declare import Attrs, Op
+from crossplace.kernels.errors import Refused, unknown, within
+from crossplace.kernels.trace.derivatives import vjp
+from crossplace.kernels.trace.graph import Kind, Node, Shape, ancestors, as_node, placeholder, tracing
+from crossplace.kernels.trace.marks import Requirement, collecting_requirements, constant, store
+from crossplace.kernels.trace.moves import broadcast
+
+
+@dataclass(frozen=True)
+class Apply:
+    op: Op
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]  # empty for the op's own names
+    attr_items: tuple[tuple[str, Any], ...]
+
+    @property
+    def attrs(self) -> Attrs:
+        return dict(self.attr_items)
+
+
+@dataclass(frozen=True)
+class Grad:
+    of: tuple[str, ...]
+    wrt: tuple[str, ...]
+    cotangents: tuple[str, ...]  # empty for ones
+    outputs: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Program:
+    steps: tuple[Apply | Grad, ...]
+    inputs: tuple[tuple[str, Shape, Kind], ...]
+    order: int = 0
+    fetch: tuple[str, ...] | None = None  # None for all the results of a single op
+    frozen: frozenset[str] = frozenset()
+
+    @property
+    def single(self) -> Apply | None:
+        """The one op of a job that is no program."""
+        step = self.steps[0]
+        return step if isinstance(step, Apply) and not step.outputs else None
+
+    def explicit_attrs(self) -> Attrs:
+        """A single op's attributes as a kernel wants them, with those that follow from the rest written out."""
+        assert self.single is not None
+        op, attrs = self.single.op, self.single.attrs
+        return attrs | op.implied([shape for _, shape, _ in self.inputs], attrs) if op.implied else attrs
+
+
+@dataclass(frozen=True)
+class Rung:
+    """One order. Its results are the VJP of the rung below, in all of that rung's differentiable arguments."""
+
+    cotangents: dict[str, str]  # those that this order adds, each with the result below that it is fed to
+    results: dict[str, Node]
+    wrt: dict[str, str]  # the argument that each result is the gradient of
+
+
+@dataclass(frozen=True, eq=False)
+class Ladder:
+    arguments: dict[str, Node]  # inputs, then cotangents
+    outputs: dict[str, Node]  # every forward result, fetched or not
+    rungs: list[Rung]
+    requirements: list[Requirement]
+    gradients: frozenset[str]  # the results that a derivative went into
+
+    @cached_property
+    def results(self) -> dict[str, Node]:
+        return {name: node for rung in self.rungs for name, node in rung.results.items()}
+
+    @cached_property
+    def order_of(self) -> dict[str, int]:
+        return {name: order for order, rung in enumerate(self.rungs) for name in rung.results}
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        return ancestors(self.results.values())
+
+
+def gradient_name(argument: str, order: int) -> str:
+    return f"{argument}@grad{order if order > 1 else ''}"
+
+
+def trace(program: Program, most_nodes: float = math.inf) -> Ladder:
+    holder = _holder(program)
+    if not holder:
+        with tracing(most_nodes), collecting_requirements() as requirements:
+            holder.append(_climb(program, requirements))
+    return holder[0]
+
+
+@lru_cache(maxsize=512)
+def _holder(program: Program) -> list[Ladder]:
+    """Where a program's ladder is kept. The limit that it was traced under is no part of the key."""
+    return []
+
+
+def _climb(program: Program, requirements: list[Requirement]) -> Ladder:
+    arguments = {name: placeholder(name, shape, kind) for name, shape, kind in program.inputs}
+    values = {name: constant(node) if name in program.frozen else node for name, node in arguments.items()}
+    gradients: set[str] = set()
+    if single := program.single:
+        parts = single.op.apply([values[name] for name in single.inputs], single.attrs)
+        outputs = dict(zip(single.op.output_names(len(parts)), parts))
+        movable = {slot.name for slot in single.op.slots_for(len(single.inputs)) if slot.kind == "differentiable"}
+        seeded = [name for name in outputs if name == "out" or "out" not in outputs]
+    else:
+        outputs = _run_steps(program.steps, values, gradients)
+        movable, seeded = set(arguments), list(outputs)
+    fetched = outputs if program.fetch is None else dict(zip(program.fetch, _look_up(outputs, program.fetch, "fetch")))
+
+    wrt = [name for name, node in arguments.items() if name in movable - program.frozen and node.kind == "f"]
+    below = {name: node for name, node in fetched.items() if name in seeded and node.kind == "f"}
+    rungs = [Rung({}, {name: store(node) for name, node in fetched.items()}, {})]
+    for order in range(1, program.order + 1):
+        if not wrt or not below:
+            raise Refused("order", "nothing here has a gradient: use order 0, or freeze and leave out less")
+        seeds = {f"{name}@cot": placeholder(f"{name}@cot", node.shape) for name, node in below.items()}
+        names = [gradient_name(name, order) for name in wrt]
+        fed_to = dict(zip(seeds, below))
+        below = dict(zip(names, vjp(list(below.values()), list(seeds.values()), [arguments[name] for name in wrt])))
+        rungs.append(Rung(fed_to, {name: store(node) for name, node in below.items()}, dict(zip(names, wrt))))
+        arguments, wrt = arguments | seeds, [*wrt, *seeds]
+        gradients.update(names)
+    return Ladder(arguments, outputs, rungs, requirements, frozenset(gradients))
+
+
+def _run_steps(steps: Sequence[Apply | Grad], values: dict[str, Node], gradients: set[str]) -> dict[str, Node]:
+    for number, step in enumerate(steps):
+        with within(f"program.{number}"):
+            results = _differentiate(step, values) if isinstance(step, Grad) else _apply(step, values)
+            if len(results) != len(step.outputs):
+                raise Refused("out", f"this node gives {len(results)} results, but {len(step.outputs)} are named")
+            for name, node in zip(step.outputs, results):
+                if name in values:
+                    raise Refused("out", f"{name!r} is already a tensor: give each result a new name")
+                values[name] = store(node, name)  # a node of its own, so that `wrt` can tell equal values apart
+        if isinstance(step, Grad) or gradients.intersection(step.inputs):
+            gradients.update(step.outputs)
+    return values
+
+
+def _apply(step: Apply, values: dict[str, Node]) -> list[Node]:
+    args, slots = _look_up(values, step.inputs, "in"), step.op.slots_for(len(step.inputs))
+    if len(slots) != len(args):
+        raise Refused("in", f"{step.op.name} takes {', '.join(slot.name for slot in slots)}; {len(args)} are given")
+    for slot, name, arg in zip(slots, step.inputs, args):
+        integers = step.op.holds_integers(slot, step.attrs)
+        if integers and arg.kind != "i":
+            raise Refused("in", f'{slot.name} holds integers: give {name} "dtype": "int64"')
+        if not integers and arg.kind != "f" and not step.op.moves_data:
+            raise Refused("in", f"{step.op.name} does arithmetic, so {name} must be floating-point")
+    return step.op.apply(args, step.attrs)
+
+
+def _differentiate(step: Grad, values: dict[str, Node]) -> list[Node]:
+    of, wrt = _look_up(values, step.of, "of"), _look_up(values, step.wrt, "wrt")
+    seeds = _look_up(values, step.cotangents, "with") or [broadcast(as_node(1.0), node.shape) for node in of]
+    if not of or not wrt:
+        raise Refused("wrt" if of else "of", "grad needs at least one tensor here")
+    if [seed.shape for seed in seeds] != [node.shape for node in of]:
+        raise Refused("with", f"needs a cotangent for each of `of`, with shapes {[list(node.shape) for node in of]}")
+    if any(node.kind != "f" for node in (*of, *wrt, *seeds)):
+        raise Refused("wrt", "integers have no gradient")
+    return vjp(of, seeds, wrt)
+
+
+def _look_up(values: dict[str, Node], names: Iterable[str], field: str) -> list[Node]:
+    for name in names:
+        if name not in values:
+            raise unknown(field, "tensor", name, values)
+    return [values[name] for name in names]

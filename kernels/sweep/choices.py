@@ -1,0 +1,134 @@
+"""How an op declares its valid cases: as a function that makes named choices.
+
+A sweep forces each choice to each of its options in turn. A shrinker sets them back to their plainest, and
+those that it cannot are the trigger.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias, TypeVar
+
+import numpy as np
+
+from crossplace.kernels.draws import Stream
+from crossplace.kernels.formats import INTEGERS, cast
+from crossplace.kernels.sweep import values
+from crossplace.kernels.trace.graph import Array, Shape
+
+Option = TypeVar("Option")
+ChoiceKind: TypeAlias = Literal["size", "rank", "attr", "relation", "values", "indices", "layout", "frozen"]
+
+
+@dataclass(frozen=True)
+class Choice:
+    kind: ChoiceKind
+    name: str  # in words: "the last axis", "epsilon", "x"
+    options: Sequence[Any]  # plainest first; for a size, a range
+
+    @property
+    def key(self) -> tuple[ChoiceKind, str]:
+        return self.kind, self.name
+
+    @property
+    def plainest(self) -> Any:
+        return max(self.options[0], 1) if self.kind == "size" else self.options[0]
+
+
+class Choices:
+    def __init__(self, decide: Callable[[Choice], Any], seed: int, dtype: str) -> None:
+        self._decide, self.seed, self.dtype = decide, seed, dtype
+        self.made: dict[tuple[ChoiceKind, str], tuple[Choice, Any]] = {}
+        self.attrs: dict[str, Any] = {}
+        self.shapes: dict[str, Shape] = {}
+        self.makers: dict[str, Callable[[], Array]] = {}  # lazy: most cases are sized up and never drawn
+
+    def choose(self, kind: ChoiceKind, name: str, options: Sequence[Option]) -> Option:
+        choice = Choice(kind, name, options)
+        if choice.key not in self.made:
+            self.made[choice.key] = choice, self._decide(choice)
+        chosen: Option = self.made[choice.key][1]
+        return chosen
+
+    def pick(self, name: str, options: Sequence[Option]) -> Option:
+        """One of `options`, of which the first is the plainest."""
+        return self.choose("relation", name, options)
+
+    def flag(self, statement: str) -> bool:
+        return self.pick(statement, (False, True))
+
+    def attr(self, name: str, options: Sequence[Option]) -> Option:
+        """Set an attribute. Put its default first."""
+        value = self.attrs[name] = self.choose("attr", name, options)
+        return value
+
+    def size(self, name: str, least: int = 0, most: int = 2**21) -> int:
+        return self.choose("size", name, range(least, most + 1))
+
+    def shape(self, ranks: Sequence[int] = (1, 2, 3, 4, 0), least: int = 0) -> Shape:
+        rank = self.choose("rank", "the number of axes", ranks)
+        names = [f"axis {-i}" if i > 1 else "the last axis" for i in range(rank, 0, -1)]
+        return tuple(self.size(name, least) for name in names)
+
+    def axis(self, shape: Shape, default: int = -1) -> int:
+        return self.attr("axis", list(dict.fromkeys([default, *range(-len(shape), len(shape))])))
+
+    def broadcast_pair(self, shape: Shape) -> tuple[Shape, Shape]:
+        """Two shapes that broadcast to this one."""
+        even, odd = (tuple(n if i % 2 == keep else 1 for i, n in enumerate(shape)) for keep in (0, 1))
+        smaller = {
+            "lacks the first axis": shape[1:],
+            "has only the last axis": shape[-1:],
+            "is 0-d": (),
+            "has size 1 on the last axis": (*shape[:-1], 1)[: len(shape)],
+            "has size 1 on the first axis": (1, *shape[1:])[: len(shape)],
+            "has size 1 on every other axis": odd,
+            "has size 1 on every axis": (1,) * len(shape),
+            "lacks an axis and has one of size 1": even[1:],
+        }
+        pairs = {"the shapes are equal": (shape, shape), "x and y broadcast each other": (even, odd)}
+        pairs |= {f"y {words}": (shape, small) for words, small in smaller.items()}
+        pairs |= {f"x {words}": (small, shape) for words, small in smaller.items()}
+        return pairs[self.pick("broadcasting", list(pairs))]
+
+    def tensor(self, slot: str, shape: Shape, make: Callable[[], Array]) -> None:
+        self.shapes[slot], self.makers[slot] = tuple(shape), make
+
+    def floats(
+        self,
+        slot: str,
+        shape: Shape,
+        families: Sequence[str] = values.FINITE,
+        into: Callable[[Array], Array] | None = None,
+    ) -> None:
+        """An input of one of these families of values, which `into` maps into the op's domain."""
+        if self.dtype in INTEGERS:
+            bound = int(np.iinfo(self.dtype).max)
+            stream = Stream(self.seed, slot)
+            drawn = stream.integers(math.prod(shape), -bound, bound)
+            return self.tensor(slot, shape, lambda: cast(drawn.reshape(shape), self.dtype))
+        family = values.FAMILIES[self.choose("values", slot, families)]
+
+        def make() -> Array:
+            drawn = np.asarray(family(values.Dice(Stream(self.seed, slot), tuple(shape), self.dtype)))
+            return cast(np.asarray(into(drawn) if into else drawn, np.float64), self.dtype)
+
+        return self.tensor(slot, shape, make)
+
+    def indices(self, slot: str, shape: Shape, high: int, special: int | None = None) -> None:
+        """An input of integers below `high`. `special` is a padding or ignored value."""
+        pattern = self.pattern(slot, () if special is None else ("special", "all special"))
+        self.tensor(slot, shape, lambda: values.indices(Stream(self.seed, slot), shape, high, pattern, [special or 0]))
+
+    def pattern(self, slot: str, more: Sequence[str] = ()) -> str:
+        return self.choose("indices", slot, (*values.PATTERNS, *more))
+
+
+def positive(x: Array) -> Array:
+    return np.where(x == 0, 1.0, np.maximum(np.abs(x), 1e-3 * np.nanmax(np.abs(x), initial=0)))
+
+
+def nonzero(x: Array) -> Array:
+    return np.copysign(positive(x), x)

@@ -1,0 +1,211 @@
+"""The NumPy functions that a formula may call, each written in primitives."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from crossplace.kernels.errors import Refused
+from crossplace.kernels.trace import elementwise as each
+from crossplace.kernels.trace import moves, sums
+from crossplace.kernels.trace.graph import NUMPY, Array, Node, Shape, as_node, unsupported
+from crossplace.kernels.trace.marks import pivot, require
+from crossplace.kernels.trace.moves import axes_of, axis_of
+
+Axis = int | Sequence[int] | None
+
+
+def _shape(shape: int | Sequence[int]) -> Shape:
+    return tuple(int(n) for n in shape) if isinstance(shape, Sequence) else (int(shape),)
+
+
+def _reshape(x: Node, shape: int | Sequence[int]) -> Node:
+    sizes = _shape(shape)
+    if sizes.count(-1) == 1 and (rest := -math.prod(sizes)) > 0 and x.size % rest == 0:
+        sizes = tuple(x.size // rest if n == -1 else n for n in sizes)
+    return moves.reshape(x, sizes)
+
+
+def _transpose(x: Node, axes: Sequence[int] | None = None) -> Node:
+    order = tuple(axis_of(x, axis, name="perm") for axis in (range(x.ndim)[::-1] if axes is None else axes))
+    if sorted(order) != list(range(x.ndim)):
+        raise Refused("attrs.perm", f"{list(order)} must name each axis of shape {list(x.shape)} once")
+    return moves.transpose(x, order)
+
+
+def _swapaxes(x: Node, first: int, second: int) -> Node:
+    order = list(range(x.ndim))
+    order[axis_of(x, first)], order[axis_of(x, second)] = second, first
+    return _transpose(x, order)
+
+
+def _moveaxis(x: Node, source: int, destination: int) -> Node:
+    order = list(range(x.ndim))
+    order.insert(axis_of(x, destination), order.pop(axis_of(x, source)))
+    return _transpose(x, order)
+
+
+def _expand_dims(x: Node, axis: int) -> Node:
+    at = axis_of(x, axis, extra=1)
+    return moves.reshape(x, (*x.shape[:at], 1, *x.shape[at:]))
+
+
+def _without(x: Node, axes: Sequence[int]) -> Node:
+    return moves.reshape(x, tuple(n for axis, n in enumerate(x.shape) if axis not in axes))
+
+
+def _squeeze(x: Node, axis: Axis = None) -> Node:
+    return _without(x, [a for a, n in enumerate(x.shape) if n == 1] if axis is None else axes_of(x, axis))
+
+
+def _reduction(reduce: Callable[[Node, tuple[int, ...]], Array]) -> Callable[..., Array]:
+    def call(x: Node, axis: Axis = None, *, keepdims: bool = False) -> Array:
+        axes = axes_of(x, axis)
+        return reduce(x, axes) if keepdims else _without(reduce(x, axes), axes)
+
+    return call
+
+
+def _mean(x: Node, axes: tuple[int, ...]) -> Array:
+    return sums.total(x, axes) / math.prod(x.shape[axis] for axis in axes)
+
+
+def _variance(x: Node, axes: tuple[int, ...]) -> Array:
+    return _mean(np.square(x - _mean(x, axes)), axes)
+
+
+def _cumsum(x: Node, axis: int | None = None) -> Node:
+    return sums.cumsum(_reshape(x, x.size), 0) if axis is None else sums.cumsum(x, axis_of(x, axis))
+
+
+def _flip(x: Node, axis: Axis = None) -> Array:
+    return x[tuple(slice(None, None, -1 if a in axes_of(x, axis) else 1) for a in range(x.ndim))]
+
+
+def _split(x: Node, sections: int | Sequence[int], axis: int = 0) -> list[Array]:
+    axis = axis_of(x, axis)
+    size = x.shape[axis]
+    if isinstance(sections, int):
+        if size % sections:
+            raise Refused("attrs.sections", f"{sections} does not divide axis {axis} of shape {list(x.shape)}")
+        sections = [size // sections * i for i in range(1, sections)]
+    return [x[(*[slice(None)] * axis, slice(*span))] for span in itertools.pairwise([0, *sections, size])]
+
+
+def _pad(x: Node, pad_width: Any, mode: str = "constant", constant_values: float = 0) -> Array:
+    if mode != "constant":
+        raise unsupported(f"np.pad(mode={mode!r})")
+    widths = np.broadcast_to(pad_width, (x.ndim, 2)).tolist()
+    spans = tuple(range(before, before + n) for n, (before, _) in zip(x.shape, widths))
+    shape = tuple(n + before + after for n, (before, after) in zip(x.shape, widths))
+    padded = moves.embed(x, spans, shape)
+    if constant_values == 0 or padded is x:
+        return padded
+    inside = moves.embed(moves.broadcast(as_node(True), x.shape), spans, shape)
+    return each.where(inside, padded, constant_values)
+
+
+def _take(x: Node, indices: Array, axis: int | None = None) -> Array:
+    x, index = as_node(x), as_node(indices)
+    if index.kind != "i":
+        raise unsupported("a mask or floats as an index (use np.where)")
+    if axis is None:
+        x, axis = _reshape(x, x.size), 0
+    axis = axis_of(x, axis)
+    size = x.shape[axis]
+    require((index >= -size) & (index < size), index, "", f"is out of range for {size} rows")
+    rows = sums.take(_moveaxis(x, axis, 0), each.where(index < 0, index + size, index))
+    gathered, others = list(range(index.ndim)), list(range(index.ndim, rows.ndim))
+    return _transpose(rows, others[:axis] + gathered + others[axis:])
+
+
+def _dot(a: Array, b: Array) -> Node:
+    if as_node(b).ndim > 2:
+        raise unsupported("np.dot of more than two axes (use @)")
+    return sums.matmul(a, b)
+
+
+def _astype(x: Node, dtype: Any) -> Node:
+    if np.dtype(dtype).kind in "iub":
+        raise unsupported("astype to an integer or bool")
+    return each.as_float(x)  # the job chooses the precision
+
+
+def _minimum(a: Array, b: Array) -> Array:
+    return -each.maximum(-as_node(a), -as_node(b))
+
+
+def _clip(x: Array, low: Array = None, high: Array = None) -> Array:
+    x = x if low is None else each.maximum(x, low)
+    return x if high is None else _minimum(x, high)
+
+
+def _logaddexp(a: Array, b: Array) -> Array:
+    shift = pivot(each.maximum(a, b))
+    return shift + np.log(np.exp(a - shift) + np.exp(b - shift))
+
+
+def _full_like(x: Node, fill_value: float, dtype: Any = None) -> Node:
+    return moves.broadcast(as_node(float(fill_value)), x.shape)
+
+
+NUMPY.update({name: value for name, value in vars(each).items() if isinstance(value, each.Elementwise)})
+NUMPY.update(
+    expit=each.sigmoid,
+    positive=lambda x: x,
+    square=lambda x: x * x,
+    reciprocal=lambda x: 1 / x,
+    power=lambda x, p: x * x if isinstance(p, int | float) and p == 2 else each.power(x, p),
+    exp2=lambda x: np.exp(x * math.log(2)),
+    log2=lambda x: np.log(x) / math.log(2),
+    log10=lambda x: np.log(x) / math.log(10),
+    sinh=lambda x: (np.expm1(x) - np.expm1(-x)) / 2,
+    cosh=lambda x: (np.exp(x) + np.exp(-x)) / 2,
+    tan=lambda x: np.sin(x) / np.cos(x),
+    logaddexp=_logaddexp,
+    sign=lambda x: each.where(x > 0, 1.0, each.where(x < 0, -1.0, 0.0)),
+    minimum=_minimum,
+    clip=_clip,
+    less=lambda a, b: each.greater(b, a),
+    less_equal=lambda a, b: each.greater_equal(b, a),
+    not_equal=lambda a, b: each.logical_not(each.equal(a, b)),
+    bitwise_and=each.logical_and,
+    bitwise_or=each.logical_or,
+    invert=each.logical_not,
+    astype=_astype,
+    matmul=sums.matmul,
+    dot=_dot,
+    sum=_reduction(sums.total),
+    mean=_reduction(_mean),
+    var=_reduction(_variance),
+    std=_reduction(lambda x, axes: np.sqrt(_variance(x, axes))),
+    max=_reduction(sums.largest),
+    min=_reduction(lambda x, axes: -sums.largest(-x, axes)),
+    cumsum=_cumsum,
+    reshape=_reshape,
+    ravel=lambda x: _reshape(x, x.size),
+    transpose=_transpose,
+    swapaxes=_swapaxes,
+    moveaxis=_moveaxis,
+    expand_dims=_expand_dims,
+    squeeze=_squeeze,
+    flip=_flip,
+    broadcast_to=lambda x, shape: moves.broadcast(x, _shape(shape)),
+    concatenate=moves.concatenate,
+    stack=lambda arrays, axis=0: moves.concatenate([_expand_dims(as_node(a), axis) for a in arrays], axis),
+    split=_split,
+    pad=_pad,
+    take=_take,
+    getitem=moves.getitem,
+    full_like=_full_like,
+    zeros_like=lambda x, dtype=None: _full_like(x, 0),
+    ones_like=lambda x, dtype=None: _full_like(x, 1),
+    shape=lambda x: x.shape,
+    ndim=lambda x: x.ndim,
+    size=lambda x: x.size,
+)
+NUMPY.update(amax=NUMPY["max"], amin=NUMPY["min"])

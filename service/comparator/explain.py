@@ -1,0 +1,135 @@
+"""The reference of one case, and the search for an economy that explains a result which misses it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from crossplace.kernels.budget.economies import Economy, economies, lenient
+from crossplace.kernels.budget.precision import strict
+from crossplace.kernels.budget.reference import Expected, reference
+from crossplace.kernels.case import Case
+from crossplace.kernels.evaluate import Arithmetic, evaluate
+from crossplace.kernels.trace.graph import Array, ancestors
+from crossplace.kernels.trace.sums import MATMUL
+from crossplace.service.comparator.measure import Measure, distance
+
+_MOST_SERIAL_PRODUCTS = 2**29  # in a trial that adds one term at a time
+
+Chosen = tuple[Economy, ...]  # the first is the cause
+
+
+@dataclass(frozen=True)
+class Explanation:
+    economies: Chosen
+    budget: Array
+
+    @property
+    def cause(self) -> str:
+        return self.economies[0].name
+
+    def __str__(self) -> str:
+        return f"{' and '.join(economy.words for economy in self.economies)} explain every element"
+
+
+class Oracle:
+    """Knows what a case should give. Every place shares it, and lenient budgets are computed only on demand."""
+
+    def __init__(self, case: Case) -> None:
+        self.case = case
+        self._lenient: dict[frozenset[Economy], dict[str, Array]] = {}
+        self._trials: dict[Arithmetic, dict[str, Array]] = {}
+
+    def _argument(self, name: str) -> Array:
+        return self.case.tensors[name].array()
+
+    @cached_property
+    def expected(self) -> dict[str, Expected]:
+        return reference(self.case.ladder.results, self._argument, strict(self.case.dtype))
+
+    @cached_property
+    def has_nan(self) -> bool:
+        return any(tensor.has_nan() for tensor in self.case.tensors.values())
+
+    def measure(self, name: str, got: Array, want: Array = None, budget: Array = None) -> Measure:
+        value, strict_budget = self.expected[name]
+        want, budget = value if want is None else want, strict_budget if budget is None else budget
+        return Measure(got, want, budget, self.case.dtype_of(name), name in self.case.ladder.gradients)
+
+    def explain(self, name: str, missed: Measure, favoured: Collection[str] = ()) -> Explanation | None:
+        """The mildest economy that explains every element. Those that the place or the job names come first."""
+        node = self.case.ladder.results[name]
+        if node.kind != "f":
+            return None
+        primitives = {step.primitive for step in ancestors([node])}
+        offered = [
+            economy
+            for economy in economies(self.case.dtype)
+            if any(map(economy.concerns, primitives))
+            and (economy.name in favoured or not economy.on_request)
+            and (economy.name != "subgradient" or missed.gradient)
+        ]
+        for economy in offered:
+            if economy.name in favoured and (found := self._try(name, missed, (economy,))):
+                return found
+        common = tuple(economy for economy in offered if economy.common)
+        of_operands = []
+        for whole, parts in _ladder(common, offered):
+            if self._widened(name, missed, whole).ratio > 1:
+                continue  # then no part of it will do
+            if found := next(filter(None, (self._try(name, missed, part) for part in parts)), None):
+                if "operands" not in found.economies[0].changes:
+                    return found
+                of_operands.append(found)  # which of these is the mildest depends on the data
+        return min(of_operands, key=lambda e: (e.cause not in favoured, np.nanmedian(e.budget)), default=None)
+
+    def _widened(self, name: str, missed: Measure, chosen: Chosen) -> Measure:
+        key = frozenset(chosen)
+        if key not in self._lenient:
+            found = reference(self.case.ladder.results, self._argument, lenient(self.case.dtype, chosen))
+            self._lenient[key] = {result: expected.budget for result, expected in found.items()}
+        return self.measure(name, missed.got, budget=np.maximum(self._lenient[key][name], missed.budget))
+
+    def _try(self, name: str, missed: Measure, chosen: Chosen) -> Explanation | None:
+        wide = self._widened(name, missed, chosen)
+        if wide.ratio > 1:
+            return None
+        outside = missed.ratios > 1
+        doubtful = outside & wide.unjudged
+        # An economy that would explain an all-zero result explains nothing, unless the strict budget can hardly
+        # tell zero from the reference either.
+        too_wide = wide.zero_ratio <= 1 and not all(economy.explains_zero for economy in chosen)
+        if too_wide and not (missed.zero_ratio <= 4 and missed.got.any()):
+            doubtful = outside
+        trials = (trial for economy in chosen for trial in economy.trials)
+        if doubtful.any() and not any(self._really_gives(name, missed, doubtful, trial) for trial in trials):
+            return None
+        return Explanation(chosen, wide.budget)
+
+    def _really_gives(self, name: str, missed: Measure, where: Array, trial: Arithmetic) -> bool:
+        """Whether working an economy through lands on this result, rather than merely as far from the reference."""
+        ladder = self.case.ladder
+        products = sum(node.size * node.args[0].shape[-1] for node in ladder.nodes if node.primitive is MATMUL)
+        if trial.serial_in and products > _MOST_SERIAL_PRODUCTS:
+            return False
+        if trial not in self._trials:
+            self._trials[trial] = evaluate(ladder.results, self._argument, self.case.dtype, trial)
+        worked = self._trials[trial][name].astype(np.float64)
+        slack = np.nan_to_num(missed.budget + np.abs(worked - missed.want) / 4, nan=0.0, posinf=0.0)
+        return bool((distance(missed.got, worked, self.case.dtype) <= slack)[where].all())
+
+
+def _ladder(common: Chosen, offered: list[Economy]) -> Iterator[tuple[Chosen, list[Chosen]]]:
+    """Ever wider sets of economies, each with the subsets of it to try, narrowest first."""
+    pairs = [(second, first) for i, second in enumerate(common) for first in common[:i]]
+    yield common, [*((economy,) for economy in common), *pairs, common[::-1]]
+    beneath = common
+    for economy in offered:
+        if not economy.common:
+            whole = (economy, *beneath)
+            yield whole, [(economy,), *((economy, other) for other in beneath), whole]
+            if economy.name in ("fast_math", "storage_range"):
+                beneath = (*beneath, economy)

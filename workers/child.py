@@ -1,0 +1,64 @@
+"""What runs inside a place's process."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import signal
+import sys
+import traceback
+from functools import cache
+from pathlib import Path
+
+from crossplace.kernels.case import Case
+from crossplace.workers.addresses import Address
+from crossplace.workers.place import Absent, Description, Outcome, Place
+
+_PR_SET_PDEATHSIG = 1
+_OURS = str(Path(__file__).resolve().parents[1])
+
+
+def prepare() -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # never outlive the service
+    os.dup2(2, 1)  # whatever a kernel prints, even from C, stays out of `--json`
+    # In the checkout, `kernels` would hide Hugging Face's package of that name.
+    sys.path[:] = [entry for entry in sys.path if not Path(entry or ".", "kernels", "declare.py").exists()]
+
+
+def explain(error: BaseException) -> str:
+    """The exception, and the innermost line of it that is not ours."""
+    frames = [
+        f for f in traceback.extract_tb(error.__traceback__) if not os.path.realpath(f.filename).startswith(_OURS)
+    ]
+    where = f" ({Path(frames[0].filename).name}, line {frames[0].lineno})" if frames else ""
+    return f"{type(error).__name__}: {str(error).strip()[:4000]}{where}"
+
+
+@cache
+def _opened(address: Address, version: str) -> tuple[Place | None, Description]:
+    try:
+        place = address.open(version)
+    except Absent as absence:
+        return None, Description(address.name, False, str(absence))
+    except (Exception, SystemExit) as error:
+        return None, Description(address.name, False, f"it fails to start: {explain(error)}", broken=True)
+    return place, place.describe(address.name)
+
+
+def describe(address: Address, version: str) -> Description:
+    return _opened(address, version)[1]
+
+
+def run(address: Address, version: str, case: Case) -> Outcome:
+    place, _ = _opened(address, version)
+    if place is None:
+        return Outcome()
+    if case.dtype not in place.dtypes:
+        return Outcome().skip(0, f"{address.name} has no {case.dtype}")
+    try:
+        return place.run(case)
+    except NotImplementedError as error:
+        return Outcome().skip(0, str(error) or "not implemented")
+    except (Exception, SystemExit) as error:
+        return Outcome().fail(0, explain(error))

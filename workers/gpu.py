@@ -1,0 +1,38 @@
+"""Reaching an NVIDIA GPU through CuPy."""
+
+from __future__ import annotations
+
+import importlib
+from types import ModuleType
+
+from crossplace.kernels.layouts import storage
+from crossplace.kernels.trace.graph import Array
+from crossplace.workers.place import Absent
+
+
+def open_gpu(device: int = 0) -> tuple[ModuleType, dict[str, str]]:
+    """CuPy with this device selected, and what to record of them. Raises Absent: there is no fallback."""
+    try:
+        cupy = importlib.import_module("cupy")
+    except ImportError as error:
+        raise Absent(f"CuPy is not installed ({error}): install the `cuda` or `cuda13` extra") from None
+    runtime = cupy.cuda.runtime
+    try:
+        count = runtime.getDeviceCount()
+    except runtime.CUDARuntimeError as error:
+        raise Absent(f"CuPy finds no GPU: {error}") from None
+    if device >= count:
+        raise Absent(f"there is no GPU {device}: this machine has {count}")
+    cupy.cuda.Device(device).use()
+    return cupy, {
+        "cupy": cupy.__version__,
+        "cuda": "{}.{}".format(*divmod(runtime.runtimeGetVersion() // 10, 100)),
+        "device": runtime.getDeviceProperties(device)["name"].decode(),
+        "mode": str(device),
+    }
+
+
+def to_device(cupy: ModuleType, values: Array, layout: str) -> Array:
+    buffer, strides = storage(values, layout)
+    memory = cupy.asarray(buffer).data
+    return cupy.ndarray(values.shape, values.dtype, memory, tuple(stride * values.itemsize for stride in strides))

@@ -1,0 +1,68 @@
+"""What a place is, and what it answers."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Literal
+
+from crossplace.kernels.case import Case
+from crossplace.kernels.formats import FLOATS, INTEGERS
+from crossplace.kernels.trace.graph import Array
+
+
+class Absent(Exception):
+    """The place cannot run on this machine. The message says why, and how to get it."""
+
+
+@dataclass(frozen=True)
+class Description:
+    name: str
+    available: bool = True
+    reason: str = ""  # why it is not available
+    emulated: bool = False
+    dtypes: tuple[str, ...] = ()
+    ops: dict[str, int] | None = None  # the highest order of each op; None for all
+    ran: dict[str, str] = field(default_factory=dict)  # library versions, device name and mode
+    economy: str | None = None  # the cheaper arithmetic that it is known to use
+    broken: bool = False  # it is there but fails to start, which is an error and no absence
+    partial: bool = False  # only the tensors that it gives are judged, as of recorded results
+
+
+@dataclass
+class Outcome:
+    """What came of one case. A result that is in none of these was left out, and counts as zeros."""
+
+    tensors: dict[str, Array] = field(default_factory=dict)  # NumPy arrays
+    skipped: dict[int, str] = field(default_factory=dict)  # by order: why it was not run
+    errors: dict[int, str] = field(default_factory=dict)  # by order: what was raised, or the signal
+    faults: dict[str, tuple[str, str]] = field(default_factory=dict)  # by result: a cause of `fail`, and its detail
+    overwritten: dict[int, list[str]] = field(default_factory=dict)  # by order: the arguments that were changed
+    ending: Literal["exception", "crash", "hang"] = "exception"  # the cause of the errors
+    description: Description = field(default_factory=lambda: Description(""))
+
+    def skip(self, first: int, reason: str) -> Outcome:
+        """Skip this order and those above."""
+        self.skipped.update(dict.fromkeys(range(first, 4), reason))
+        return self
+
+    def fail(self, first: int, message: str) -> Outcome:
+        self.errors.update(dict.fromkeys(range(first, 4), message))
+        return self
+
+
+class Place(ABC):
+    """Lives in a process of its own. `__init__` takes the mode, and raises Absent if it cannot run here."""
+
+    emulated = False
+    dtypes: tuple[str, ...] = FLOATS + INTEGERS
+    ops: dict[str, int] | None = None
+    economy: str | None = None
+    ran: dict[str, str]
+
+    @abstractmethod
+    def run(self, case: Case) -> Outcome:
+        """Compute the results of `case.ladder`. Raising NotImplementedError skips the case."""
+
+    def describe(self, name: str) -> Description:
+        return Description(name, True, "", self.emulated, self.dtypes, self.ops, self.ran, self.economy)

@@ -1,0 +1,33 @@
+"""The formulas on an NVIDIA GPU, through CuPy. `cuda:1` picks a device."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from crossplace.kernels.case import Case
+from crossplace.kernels.evaluate import CAREFUL, evaluate
+from crossplace.kernels.trace.graph import Array
+from crossplace.workers.formula_place import stored
+from crossplace.workers.gpu import open_gpu, to_device
+from crossplace.workers.place import Outcome, Place
+
+MODES = r"\d{1,3}"
+
+
+class CudaPlace(Place):
+    def __init__(self, device: int) -> None:
+        self.cupy, self.ran = open_gpu(device)
+
+    def run(self, case: Case) -> Outcome:
+        def argument(name: str) -> Array:
+            tensor = case.tensors[name]
+            # CuPy's bfloat16 is partial, and 16-bit types are computed in float32 anyway.
+            values = tensor.array().astype(np.float32) if tensor.dtype == "bfloat16" else tensor.array()
+            return to_device(self.cupy, values, tensor.layout)
+
+        results = evaluate(case.ladder.results, argument, case.dtype, CAREFUL, self.cupy)
+        return stored(case, {name: self.cupy.asnumpy(value) for name, value in results.items()})
+
+
+def open_place(mode: str) -> Place:
+    return CudaPlace(int(mode or 0))

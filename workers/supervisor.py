@@ -1,0 +1,105 @@
+"""One place in one warm process, which is replaced whenever it raises, crashes or hangs."""
+
+from __future__ import annotations
+
+import multiprocessing
+import signal
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+from pebble import ProcessExpired, ProcessPool
+
+from crossplace.kernels.case import Case
+from crossplace.workers import child
+from crossplace.workers.addresses import Address
+from crossplace.workers.place import Description, Outcome
+
+_START_LIMIT = 300.0  # seconds to import a framework or compile a kernel, which no case should pay for
+
+
+class Supervisor:
+    def __init__(self, address: Address, time_limit: float) -> None:
+        self.address, self.time_limit = address, time_limit
+        # One thread owns the process: cases keep their order, and the child's death signal follows that thread.
+        self._queue = ThreadPoolExecutor(1, f"place-{address.name}")
+        self._process: ProcessPool | None = None
+        self._running: Future[Any] | None = None
+        self._version = ""
+        self._description: Description | None = None
+        self._closed = False
+
+    def describe(self) -> Description:
+        """Answers at once if the place has ever started and is unchanged, even while it hangs."""
+        known = self._description
+        busy = self._running is not None and not self._running.done()
+        return known if known and (busy or not self.address.path) else self._queue.submit(self._start).result()
+
+    def submit(self, case: Case) -> Future[Outcome]:
+        return self._queue.submit(self._run, case)
+
+    def close(self) -> None:
+        self._closed = True
+        self._queue.shutdown(wait=False, cancel_futures=True)
+        if running := self._running:
+            running.cancel()
+        self._queue.shutdown()
+        self._stop()
+
+    def _call(self, function: Callable[..., Any], *args: Any, limit: float) -> Any:
+        if self._process is None:
+            self._process = ProcessPool(1, initializer=child.prepare, context=multiprocessing.get_context("spawn"))
+        self._running = self._process.schedule(function, [self.address, self._version, *args], timeout=limit)
+        if self._closed:
+            self._running.cancel()
+        return self._running.result()
+
+    def _stop(self) -> None:
+        process, self._process = self._process, None
+        if process:
+            process.stop()
+            process.join()
+
+    def _start(self) -> Description:
+        name = self.address.name
+        try:
+            version = self.address.version()
+        except OSError as error:
+            return Description(name, False, f"its file cannot be read: {error.strerror}", broken=True)
+        known = self._description
+        if known and version == self._version and (self._process or not known.available):
+            return known
+        self._stop()
+        self._version = version
+        description: Description
+        try:
+            description = self._call(child.describe, limit=max(_START_LIMIT, self.time_limit))
+        except (ProcessExpired, TimeoutError) as death:
+            description = Description(name, False, f"it fails to start: {_obituary(death, _START_LIMIT)}", broken=True)
+        if not description.available:
+            self._stop()
+        self._description = description
+        return description
+
+    def _run(self, case: Case) -> Outcome:
+        description = self._start()
+        if not description.available:
+            outcome = (Outcome().fail if description.broken else Outcome().skip)(0, description.reason)
+        else:
+            try:
+                outcome = self._call(child.run, case, limit=self.time_limit)
+            except (ProcessExpired, TimeoutError) as death:
+                outcome = Outcome(ending="crash" if isinstance(death, ProcessExpired) else "hang")
+                outcome.fail(0, _obituary(death, self.time_limit))
+            if outcome.errors:
+                self._stop()  # an exception can leave a framework or a GPU in a bad state
+        outcome.description = description
+        return outcome
+
+
+def _obituary(death: Exception, limit: float) -> str:
+    if not isinstance(death, ProcessExpired):
+        return f"it hung: no answer within the time limit of {limit:g} s"
+    if death.exitcode < 0:
+        return f"it crashed with {signal.Signals(-death.exitcode).name} ({signal.strsignal(-death.exitcode)})"
+    return f"it crashed: its process exited with status {death.exitcode}"
