@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import importlib
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from typing import Any
 
@@ -14,7 +14,7 @@ from crossplace.kernels.declare import Op, squash
 from crossplace.kernels.errors import unknown
 from crossplace.kernels.user_files import load_file
 
-_custom: dict[str, Op] = {}
+providers: list[Callable[[], Iterable[Op]]] = []  # of users' ops; asked each time, since a file may be edited
 
 
 def declared_in(namespace: Mapping[str, Any]) -> list[Op]:
@@ -33,12 +33,22 @@ def _by_spelling() -> dict[str, Op]:
     return {squash(name): op for op in built_in().values() for name in (op.name, *op.aliases)}
 
 
+def _custom() -> dict[str, Op]:
+    """A formula wins over a bare kernel of the same name."""
+    found = sorted((op for provider in providers for op in provider()), key=lambda op: op.bare is None)
+    return {squash(op.name): op for op in found}
+
+
+def is_built_in(name: str) -> bool:
+    return squash(name) in _by_spelling()
+
+
 def all_ops() -> list[Op]:
-    return [*built_in().values(), *_custom.values()]
+    return [*built_in().values(), *_custom().values()]
 
 
 def find_op(name: str) -> Op:
-    found = _by_spelling().get(squash(name)) or _custom.get(squash(name))
+    found = _by_spelling().get(squash(name)) or _custom().get(squash(name))
     if found is None:
         raise unknown("op", "op", name, [spelling for op in all_ops() for spelling in (op.name, *op.aliases)])
     return found
@@ -47,13 +57,8 @@ def find_op(name: str) -> Op:
 @cache
 def ops_of_file(path: str, digest: str) -> dict[str, Op]:
     """The ops that a user's file declares with `@crossplace.op`."""
-    declared = [op for op in declared_in(vars(load_file(path, digest))) if op.name not in built_in()]
+    declared = [op for op in declared_in(vars(load_file(path, digest))) if not is_built_in(op.name)]
     return {op.name: dataclasses.replace(op, source=(path, digest)) for op in declared}
-
-
-def register(op: Op) -> None:
-    """Let jobs name a user's op. A newer declaration replaces an older one."""
-    _custom[squash(op.name)] = op
 
 
 def resolve(name: str, source: tuple[str, str] | None) -> Op:

@@ -7,7 +7,7 @@ import typing
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias, TypeVar, overload
 
 from crossplace.kernels.errors import Refused, unknown
 from crossplace.kernels.formats import FLOATS, INTEGERS
@@ -15,12 +15,14 @@ from crossplace.kernels.trace.graph import Array, Node, Shape, as_node
 from crossplace.kernels.trace.marks import constant
 
 if TYPE_CHECKING:
+    from crossplace.kernels.bare import Signature
     from crossplace.kernels.sweep.choices import Choices
 
 SlotKind: TypeAlias = Literal["differentiable", "fixed", "index"]
 Fixed: TypeAlias = Annotated[Array, "fixed"]  # floats with no gradient
 Index: TypeAlias = Annotated[Array, "index"]  # integers
 Attrs: TypeAlias = dict[str, Any]
+Formula = TypeVar("Formula", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ class Op:
     floats_when: Mapping[str, str] = field(default_factory=dict)  # an Index slot holds floats if this attribute is set
     implied: Callable[[Sequence[Shape], Attrs], Attrs] | None = None  # attributes that follow from the rest
     source: tuple[str, str] | None = None  # the path and hash of the user's file that declares it
+    bare: Signature | None = None  # of an op that has a kernel and no formula
 
     @cached_property
     def _parameters(self) -> list[tuple[inspect.Parameter, Any]]:
@@ -80,6 +83,8 @@ class Op:
 
     @property
     def dtypes(self) -> tuple[str, ...]:
+        if self.bare:
+            return self.bare.dtypes
         return FLOATS + INTEGERS if self.moves_data else FLOATS
 
     def slots_for(self, count: int) -> list[Slot]:
@@ -152,9 +157,11 @@ class Op:
         }
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from crossplace.kernels.catalogue import resolve  # a formula travels between processes by name
+        """A formula travels between processes by name."""
+        from crossplace.kernels.bare import bare_op
+        from crossplace.kernels.catalogue import resolve
 
-        return resolve, (self.name, self.source)
+        return (bare_op, (self.bare,)) if self.bare else (resolve, (self.name, self.source))
 
 
 def squash(name: str) -> str:
@@ -172,6 +179,10 @@ def _is_attribute(p: inspect.Parameter) -> bool:
     return p.kind is p.KEYWORD_ONLY or (p.default is not p.empty and p.default is not None)
 
 
+@overload
+def op(formula: Formula, /) -> Formula: ...
+@overload
+def op(**details: Any) -> Callable[[Formula], Formula]: ...
 def op(formula: Callable[..., Any] | None = None, /, **details: Any) -> Any:
     """Declare an op by its forward formula. `details` are fields of `Op`, such as `example` and `cases`.
 

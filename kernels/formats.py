@@ -34,7 +34,7 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
 
 @cache
 def format_of(name: str) -> Format:
-    info: Any = ml_dtypes.finfo(numpy_dtype(name))
+    info: Any = ml_dtypes.finfo(numpy_dtype(name))  # type: ignore[no-untyped-call]
     return Format(info.nmant + 1, float(info.smallest_subnormal), float(info.smallest_normal), float(info.max))
 
 

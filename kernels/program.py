@@ -50,6 +50,11 @@ class Program:
         step = self.steps[0]
         return step if isinstance(step, Apply) and not step.outputs else None
 
+    @property
+    def bare(self) -> bool:
+        """Whether it uses an op that has no formula."""
+        return any(isinstance(step, Apply) and step.op.bare for step in self.steps)
+
     def explicit_attrs(self) -> Attrs:
         """A single op's attributes as a kernel wants them, with those that follow from the rest written out."""
         assert self.single is not None

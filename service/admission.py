@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from crossplace.kernels.budget.economies import causes
@@ -31,6 +31,7 @@ class Plan:
     criteria: Criteria
     carry: dict[str, str]
     each_step: frozenset[str]
+    after: tuple[Case, ...] = ()
 
     @property
     def dtype(self) -> str:
@@ -61,7 +62,7 @@ def admit(job: Job, limits: Limits, known: Iterable[str]) -> Plan:
     _check_cost(ladder, job, limits)
     tensors |= _cotangents(job, draft, ladder, limits)
     names = list(known)
-    places = None if job.places is None else _places(job.places, "places", names)
+    places = None if job.places is None else named_places(job.places, "places", names)
     plan = Plan(
         job,
         draft.op.name if draft.op else "program",
@@ -71,12 +72,23 @@ def admit(job: Job, limits: Limits, known: Iterable[str]) -> Plan:
         _criteria(job, draft, ladder, names),
         _carry(job, draft, ladder),
         each_step,
+        tuple(_earlier(job, limits, names)),
     )
+    if program.bare and (job.steps > 1 or plan.criteria.against not in ("reference", "numeric")):
+        raise Refused("op", "an op with no formula is checked against its own numeric gradient, one step at a time")
     if places == [] and not plan.recorded:
         raise Refused("places", "is empty and nothing is recorded, so nothing would be checked")
     for step in range(job.steps if each_step and ladder.requirements else 1):
         (plan.at_step(step) if ladder.requirements else plan.case).check_requirements()
     return plan
+
+
+def _earlier(job: Job, limits: Limits, known: list[str]) -> Iterator[Case]:
+    for number, earlier in enumerate(job.after):
+        with within(f"after.{number}"):
+            if earlier.after or earlier.steps > 1:
+                raise Refused("", "is one call, so it can have no `after` or `steps` of its own")
+            yield admit(earlier, limits, known).at_step(0)
 
 
 def _read(job: Job, name: str, spec: TensorSpec, dtype: str, limits: Limits) -> Tensor:
@@ -136,7 +148,7 @@ def _cotangents(job: Job, draft: Draft, ladder: Ladder, limits: Limits) -> dict[
     return tensors
 
 
-def _places(names: Iterable[str], field: str, known: list[str]) -> list[str]:
+def named_places(names: Iterable[str], field: str, known: list[str]) -> list[str]:
     with within(field):
         return list(dict.fromkeys(place_name(name, known) for name in names))
 
@@ -172,22 +184,26 @@ def _criteria(job: Job, draft: Draft, ladder: Ladder, known: list[str]) -> Crite
         left_out = set(draft.inputs) - set(checked)
     against = job.against if job.against in job.recorded else job.against.strip().lower()
     if against not in ("reference", "numeric", *job.recorded):
-        (against,) = _places([against], "against", known)
+        (against,) = named_places([against], "against", known)
     if against == "numeric" and len(ladder.rungs) == 1:
         raise Refused("against", "numeric checks gradients, so order must be 1 or more")
-    allow = frozenset(cause.strip().lower() for cause in job.allow)
-    for cause in allow - set(causes()):
-        raise unknown("allow", "cause of a warning", cause, causes())
     fixed = (job.max_relative_error, job.atol, job.rtol)
     return Criteria(
         ignored=frozenset(name for rung in ladder.rungs for name, wrt in rung.wrt.items() if wrt in left_out),
         against=against,
         delta=job.numeric_grad_delta,
         rule=FixedRule(*fixed) if any(limit is not None for limit in fixed) else None,
-        allow=allow,
-        require=frozenset(_places([name for name in job.require if name not in job.recorded], "require", known)),
+        allow=allowed_causes(job.allow),
+        require=frozenset(named_places([name for name in job.require if name not in job.recorded], "require", known)),
         in_place=job.in_place,
     )
+
+
+def allowed_causes(typed: Iterable[str]) -> frozenset[str]:
+    allow = frozenset(cause.strip().lower() for cause in typed)
+    for cause in allow - set(causes()):
+        raise unknown("allow", "cause of a warning", cause, causes())
+    return allow
 
 
 def _carry(job: Job, draft: Draft, ladder: Ladder) -> dict[str, str]:

@@ -42,7 +42,7 @@ class TensorSpec(Request):
     mean: float | None = None
     std: float | None = None
     value: int | float | None = None
-    npy: str | None = Field(None, description="A .npy file in base64.")
+    npy: str | None = Field(default=None, description="A .npy file in base64.")
     dtype: DType | None = None
     layout: Layout = "contiguous"
 
@@ -90,6 +90,7 @@ class Job(Request):
     rtol: Tolerance | None = None
     allow: list[Name] = []
     in_place: bool = False
+    after: list[Job] = Field(default=[], max_length=8, description="Jobs that each place runs first, unjudged.")
     repeat: PositiveInt = 1
     steps: PositiveInt = 1
     carry: dict[Name, Name] | None = None

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from crossplace.kernels.case import Case
-from crossplace.kernels.formats import INTEGERS, cast
+from crossplace.kernels.formats import cast
 from crossplace.kernels.trace.graph import Array
 from crossplace.service import yardsticks
 from crossplace.service.admission import Plan
 from crossplace.service.comparator.explain import Oracle
 from crossplace.service.comparator.judge import Judge
-from crossplace.service.comparator.measure import distance, peak, relative
-from crossplace.service.report import SEVERITY, Diff, Drift, Report, Result, Verdict, worst_of
+from crossplace.service.comparator.measure import gap
+from crossplace.service.comparator.own_results import OwnResults
+from crossplace.service.comparator.repeats import badness, with_differences, worst_of_each
+from crossplace.service.report import Diff, Drift, Report, Result, Verdict, worst_of
 from crossplace.service.running import Cancelled, Runner
 from crossplace.workers.place import Description, Outcome
 from crossplace.workers.pool import Places
@@ -65,68 +65,49 @@ def check(plan: Plan, pool: Places, *, cancelled: Callable[[], bool] = lambda: F
 
 
 def _check_case(plan: Plan, case: Case, places: list[str], runner: Runner) -> Checked:
-    judge, against = Judge(Oracle(case), plan.criteria), plan.criteria.against
-    outcomes = runner.everywhere(places, case)
-    for place, tensors in plan.recorded.items():
+    oracle = Oracle(case)
+    runs = {place: [outcome] for place, outcome in runner.everywhere(places, case, plan.after, oracle.prepare).items()}
+    for _ in range(plan.job.repeat - 1):
+        working = [place for place, outcomes in runs.items() if outcomes[0].tensors]
+        for place, outcome in runner.everywhere(working, case).items():
+            runs[place].append(outcome)
+    for place, given in plan.recorded.items():
         about = Description(place, ran={"mode": "recorded"}, partial=True)
-        outcomes[place] = Outcome({name: tensor.array() for name, tensor in tensors.items()}, description=about)
+        runs[place] = [Outcome({name: tensor.array() for name, tensor in given.items()}, description=about)]
+    return judged(Judge(oracle, plan.criteria), runs, runner)
+
+
+def results_of(
+    judge: Judge, place: str, runs: Sequence[Outcome], runner: Runner, sticks: yardsticks.Yardsticks | None = None
+) -> list[Result]:
+    """The worst result for each tensor, over a place's runs of one case."""
+    case, (first, *later) = judge.oracle.case, runs
+    if case.program.bare:
+        judge = Judge(OwnResults(case, first), judge.criteria)
+        sticks = yardsticks.from_differences(judge, place, first, runner.run_all)
+        sticks |= dict.fromkeys(case.ladder.rungs[0].results, "the op has no formula to judge its forward result by")
+    elif judge.criteria.against == "numeric":
+        sticks = yardsticks.from_differences(judge, place, first, runner.run_all)
+    found = list(judge.results(place, first, sticks))
+    for again in later:
+        found = worst_of_each([*found, *with_differences(judge, first, again, judge.results(place, again, sticks))])
+    return found
+
+
+def judged(judge: Judge, runs: Mapping[str, Sequence[Outcome]], runner: Runner) -> Checked:
+    outcomes, against = {place: found[0] for place, found in runs.items()}, judge.criteria.against
     other = yardsticks.from_place(judge, against, outcomes[against]) if against in outcomes else None
-
     results: list[Result] = []
-    for place, outcome in outcomes.items():
-        sticks = None if place == against else other
-        if against == "numeric":
-            sticks = yardsticks.from_differences(judge, place, outcome, runner.run_all)
-        found = list(judge.results(place, outcome, sticks))
-        for _ in range(plan.job.repeat - 1 if place in places and outcome.tensors else 0):
-            again = runner.everywhere([place], case)[place]
-            found = _worst_of_each(
-                [*found, *_with_differences(judge, outcome, again, judge.results(place, again, sticks))]
-            )
-        results += found
+    for place, found in runs.items():
+        results += results_of(judge, place, found, runner, None if place == against else other)
 
+    case = judge.oracle.case
     tensors = {place: dict(outcome.tensors) for place, outcome in outcomes.items() if outcome.tensors}
     if tensors:
-        expected = judge.oracle.expected
+        expected = {} if case.program.bare else judge.oracle.expected
         tensors["reference"] = case.arrays() | {name: value for name, (value, _) in expected.items()}
         tensors["budget"] = {name: budget for name, (_, budget) in expected.items()}
     return Checked(results, _diffs(judge, outcomes), tensors)
-
-
-def _with_differences(judge: Judge, first: Outcome, again: Outcome, results: Iterable[Result]) -> Iterable[Result]:
-    for result in results:
-        before, now = (judge.tensor_of(result.tensor, outcome) for outcome in (first, again))
-        if (
-            before is None
-            or now is None
-            or not (gap := _gap(now, before, judge.oracle.case.dtype_of(result.tensor))[1])
-        ):
-            yield result
-            continue
-        update = {"detail": "; ".join(filter(None, [result.detail, f"runs differ by up to {gap:.3g}"]))}
-        if result.verdict in ("pass", "warn"):
-            update["cause"] = "nondeterministic"
-            update["verdict"] = result.verdict if "nondeterministic" in judge.criteria.allow else "warn"
-        yield result.model_copy(update=update)
-
-
-def _badness(result: Result) -> tuple[int, bool, float]:
-    return SEVERITY.index(result.verdict), result.cause == "nondeterministic", result.budget_ratio or 0
-
-
-def _worst_of_each(results: Iterable[Result]) -> list[Result]:
-    worst: dict[tuple[str, str], Result] = {}
-    for result in results:
-        worst[result.place, result.tensor] = max(worst.get((result.place, result.tensor), result), result, key=_badness)
-    return list(worst.values())
-
-
-def _gap(got: Array, want: Array, dtype: str) -> tuple[float, float]:
-    """The largest relative and absolute error."""
-    with np.errstate(all="ignore"):
-        want = want if dtype in INTEGERS else want.astype(np.float64)
-        error = distance(got, want, dtype)
-        return peak(relative(error, want, dtype)), peak(error)
 
 
 def _diffs(judge: Judge, outcomes: Mapping[str, Outcome]) -> list[Diff]:
@@ -134,7 +115,7 @@ def _diffs(judge: Judge, outcomes: Mapping[str, Outcome]) -> list[Diff]:
     for (first, second), name in itertools.product(itertools.combinations(outcomes, 2), case.ladder.results):
         want, got = (judge.tensor_of(name, outcomes[place]) for place in (first, second))
         if want is not None and got is not None and name not in judge.criteria.ignored:
-            by_share, by_size = _gap(got, want, case.dtype_of(name))
+            by_share, by_size = gap(got, want, case.dtype_of(name))
             diffs.append(
                 Diff(places=(first, second), tensor=name, max_relative_error=by_share, max_absolute_error=by_size)
             )
@@ -152,10 +133,10 @@ def _check_steps(plan: Plan, places: Sequence[str], runner: Runner) -> Checked:
     for step in range(plan.job.steps):
         case = plan.at_step(step).with_values(state)
         checked = _check_case(plan, case, running, runner)
-        results = _worst_of_each([*results, *(result.model_copy(update={"step": step}) for result in checked.results)])
-        badness = max(map(_badness, checked.results))
-        if shown is None or badness > shown[0]:
-            shown = badness, checked
+        results = worst_of_each([*results, *(result.model_copy(update={"step": step}) for result in checked.results)])
+        worst = max(map(badness, checked.results))
+        if shown is None or worst > shown[0]:
+            shown = worst, checked
         # A place that crashed or hung would do so at every step.
         lost = {result.place for result in checked.results if result.verdict == "error"}
         running = [place for place in running if place not in lost]
@@ -176,11 +157,11 @@ def _check_steps(plan: Plan, places: Sequence[str], runner: Runner) -> Checked:
             free[place] = {name: tensors[result] for name, result in plan.carry.items()}
             for name in sorted(tensors):
                 empty = Drift(place=place, tensor=name, max_relative_error=[], max_absolute_error=[])
-                curve, gap = (
+                curve, by = (
                     drift.setdefault((place, name), empty),
-                    _gap(tensors[name], expected[name], case.dtype_of(name)),
+                    gap(tensors[name], expected[name], case.dtype_of(name)),
                 )
-                curve.max_relative_error.append(gap[0])
-                curve.max_absolute_error.append(gap[1])
+                curve.max_relative_error.append(by[0])
+                curve.max_absolute_error.append(by[1])
     assert shown is not None
     return Checked(results, shown[1].diffs, shown[1].tensors, list(drift.values()))

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from crossplace.kernels.case import Case
-from crossplace.workers.place import Outcome
+from crossplace.workers.place import Outcome, Terms
 from crossplace.workers.pool import Places
 
 Value = TypeVar("Value")
+PLAIN = Terms()
 
 
 class Cancelled(Exception):
@@ -25,28 +26,43 @@ class Runner:
 
     def gather(self, futures: Sequence[Future[Value]]) -> list[Value]:
         while not self.cancelled():
-            if not wait(futures, timeout=0.2).not_done:
-                return [future.result() for future in futures]
+            done = not wait(futures, timeout=0.2).not_done
             if any(future.cancelled() for future in futures):  # the pool is closing
                 break
+            if done:
+                return [future.result() for future in futures]
         for future in futures:
             future.cancel()
         raise Cancelled
 
-    def run_all(self, place: str, cases: Sequence[Case]) -> list[Outcome]:
-        return self.gather([self.pool.submit(place, case) for case in cases])
+    def run_all(self, place: str, cases: Sequence[Case], terms: Terms = PLAIN) -> list[Outcome]:
+        """In order and in one process, up to the first case that has an error."""
+        return self.gather([self.pool.submit(place, cases, terms)])[0]
 
-    def everywhere(self, places: Sequence[str], case: Case) -> dict[str, Outcome]:
-        case.arrays()  # drawn once, not by each place
-        outcomes = self.gather([self.pool.submit(place, case) for place in places])
-        return {place: self._located(place, case, outcome) for place, outcome in zip(places, outcomes)}
+    def everywhere(
+        self, places: Sequence[str], case: Case, after: Sequence[Case] = (), meanwhile: Callable[[], object] = tuple
+    ) -> dict[str, Outcome]:
+        """An error in an earlier call stands for the case's own."""
+        for each in (*after, case):
+            each.arrays()  # drawn once, not by each place
+        futures = [self.pool.submit(place, [*after, case], PLAIN) for place in places]
+        meanwhile()
+        found = {}
+        for place, (*earlier, last) in zip(places, self.gather(futures)):
+            if len(earlier) < len(after):
+                last = Outcome(ending=last.ending, description=last.description).fail(0, last.errors[min(last.errors)])
+            found[place] = last if after else self.located(place, case, last)
+        return found
 
-    def _located(self, place: str, case: Case, outcome: Outcome) -> Outcome:
+    def located(self, place: str, case: Case, outcome: Outcome) -> Outcome:
         """A crash takes every order's results with it, so get back those of the orders that do not crash."""
-        if outcome.ending != "crash" or not case.program.order:
+        if outcome.ending != "crash":
             return outcome
-        below = self.everywhere([place], case.up_to(case.program.order - 1))[place]
-        if below.errors:
-            return below
-        below.ending = outcome.ending
-        return below.fail(case.program.order, outcome.errors[0])
+        found = outcome
+        for order in range(case.program.order):
+            (below,) = self.run_all(place, [case.up_to(order)])
+            if below.errors:
+                break
+            below.ending = outcome.ending
+            found = below.fail(order + 1, outcome.errors[0])
+        return found

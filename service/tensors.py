@@ -68,7 +68,7 @@ def _fill(spec: TensorSpec, kind: str, dtype: str) -> Fill:
             raise Refused("value", "the fill constant needs a value")
         _converted(_from_list(spec.value), dtype)
         return Fill("constant", spec.value)
-    defaults = {"uniform": (-1, 1), "normal": (0, 1), "integers": (0, None)}[kind]
+    defaults: Any = {"uniform": (-1, 1), "normal": (0, 1), "integers": (0, None)}[kind]
     first, second = (d if getattr(spec, f) is None else getattr(spec, f) for f, d in zip(_FILL_FIELDS[kind], defaults))
     if second is None:
         if spec.fill:

@@ -46,6 +46,9 @@ def from_differences(judge: Judge, place: str, outcome: Outcome, run_all: RunAll
     found: Yardsticks = {}
     for order, rung in list(enumerate(case.ladder.rungs))[1:]:
         coarse = _why_too_coarse(judge, outcome, order)
+        if coarse and case.program.bare:
+            found |= dict.fromkeys(rung.results, f"the op has no formula, and {coarse}")
+            continue
         source, oracle = ("cpu", in_float64) if coarse else (place, judge.oracle)
         step = judge.criteria.delta or default_step(oracle.case.dtype)
         words = f"against central differences of step {step:g}"

@@ -18,7 +18,10 @@ from crossplace.workers.place import Place
 DEFAULT_PLACES = ("cpu", "cuda", "xpu")
 RESERVED = ("reference", "budget", "numeric")
 # The module that opens each kind of kernel file. It has `open_file(path, digest) -> Place`.
-FILE_KINDS = {".py": "crossplace.workers.kernel_file"}
+FILE_KINDS = {
+    ".py": "crossplace.workers.kernel_file",
+    **dict.fromkeys((*sources.LANGUAGES, ".so", ".dylib"), "crossplace.workers.native.place"),
+}
 
 
 @cache
@@ -37,6 +40,8 @@ class Address:
 
     def version(self) -> str:
         """Changes when the place must be started afresh."""
+        if self.path and Path(self.path).suffix.lower() in sources.LANGUAGES:
+            return sources.digest(Path(self.path))
         return digest_of(self.path) if self.path else ""
 
     def open(self, version: str) -> Place:

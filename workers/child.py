@@ -6,7 +6,9 @@ import ctypes
 import os
 import signal
 import sys
+import time
 import traceback
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
@@ -18,7 +20,12 @@ _PR_SET_PDEATHSIG = 1
 _OURS = str(Path(__file__).resolve().parents[1])
 
 
-def prepare() -> None:
+_position: ctypes.c_int  # in shared memory, so that the supervisor can tell which case a crash was in
+
+
+def prepare(position: ctypes.c_int) -> None:
+    global _position
+    _position = position
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # never outlive the service
     os.dup2(2, 1)  # whatever a kernel prints, even from C, stays out of `--json`
@@ -50,12 +57,28 @@ def describe(address: Address, version: str) -> Description:
     return _opened(address, version)[1]
 
 
-def run(address: Address, version: str, case: Case) -> Outcome:
-    place, _ = _opened(address, version)
+def run_all(address: Address, version: str, cases: Sequence[Case], time_limit: float) -> list[Outcome]:
+    """Stops after the first error. An alarm, which no handler catches, ends the process if a case hangs."""
+    outcomes: list[Outcome] = []
+    for _position.value, case in enumerate(cases):
+        started = time.perf_counter()
+        signal.setitimer(signal.ITIMER_REAL, time_limit)
+        outcomes.append(_run(address, version, case))
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        outcomes[-1].seconds = time.perf_counter() - started
+        if outcomes[-1].errors:
+            break
+    return outcomes
+
+
+def _run(address: Address, version: str, case: Case) -> Outcome:
+    place, about = _opened(address, version)
     if place is None:
         return Outcome()
     if case.dtype not in place.dtypes:
         return Outcome().skip(0, f"{address.name} has no {case.dtype}")
+    if case.program.bare and not about.bare:
+        return Outcome().skip(0, "this op has no formula, so only its own kernel file can run it")
     try:
         return place.run(case)
     except NotImplementedError as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from crossplace.kernels.bare import bare_op
 from crossplace.kernels.case import Tensor
 from crossplace.kernels.catalogue import built_in, ops_of_file
 from crossplace.kernels.declare import Op
@@ -16,8 +18,9 @@ from crossplace.kernels.errors import unknown
 from crossplace.kernels.formats import FLOATS, INTEGERS
 from crossplace.kernels.layouts import lay_out
 from crossplace.kernels.user_files import load_file
+from crossplace.workers.bare_kernels import bare_kernels
 from crossplace.workers.kernel_place import SUFFIXES, Answer, Call, KernelPlace
-from crossplace.workers.place import Place
+from crossplace.workers.place import Description, Place
 
 
 class KernelFile(KernelPlace):
@@ -25,7 +28,18 @@ class KernelFile(KernelPlace):
         self.names = vars(load_file(path, digest))
         self.dtypes = _dtypes(self.names.get("DTYPES", FLOATS))
         self.ran = {"file": Path(path).name, "sha256": digest, "numpy": np.__version__}
-        self.find_ops([*built_in().values(), *ops_of_file(path, digest).values()])
+        self.formulas = ops_of_file(path, digest)
+        self.bare = tuple(bare_kernels(self.names, (path, digest), self.dtypes))
+        self.candidates = [*built_in().values(), *self.formulas.values(), *map(bare_op, self.bare)]
+        self.find_ops(self.candidates)
+
+    def describe(self, name: str) -> Description:
+        attributes = {}
+        for op in self.candidates:
+            if functions := [function for order in range(4) if (function := self.function(op, order))]:
+                attributes[op.name] = frozenset(name for f in functions for name in attribute_parameters(f, op))
+        about = super().describe(name)
+        return dataclasses.replace(about, attributes=attributes, formulas=tuple(self.formulas), bare=self.bare)
 
     def lookup(self, name: str) -> Callable[..., Any] | None:
         """A formula under `@crossplace.op` is the truth and no kernel; its kernel is NAME_forward."""

@@ -16,7 +16,7 @@ from crossplace.kernels.formats import numpy_dtype
 from crossplace.kernels.program import Apply, trace
 from crossplace.kernels.trace.graph import Array, Shape
 from crossplace.workers.child import explain
-from crossplace.workers.place import Outcome, Place
+from crossplace.workers.place import Description, Outcome, Place
 
 SUFFIXES = ("", "_grad", "_double_grad", "_triple_grad")
 
@@ -64,6 +64,9 @@ class KernelPlace(Place):
     def find_ops(self, candidates: Iterable[Op]) -> None:
         orders = {op.name: [k for k in range(op.max_order + 1) if self.function(op, k)] for op in candidates}
         self.ops = {name: max(found) for name, found in orders.items() if found}
+
+    def describe(self, name: str) -> Description:
+        return dataclasses.replace(super().describe(name), users_code=True)
 
     def run(self, case: Case) -> Outcome:
         step, outcome = case.program.single, Outcome()

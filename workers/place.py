@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Literal
 
+from crossplace.kernels.bare import Signature
 from crossplace.kernels.case import Case
 from crossplace.kernels.formats import FLOATS, INTEGERS
 from crossplace.kernels.trace.graph import Array
@@ -27,6 +28,19 @@ class Description:
     economy: str | None = None  # the cheaper arithmetic that it is known to use
     broken: bool = False  # it is there but fails to start, which is an error and no absence
     partial: bool = False  # only the tensors that it gives are judged, as of recorded results
+    attributes: dict[str, frozenset[str]] = field(default_factory=dict)  # of each op that does not take them all
+    users_code: bool = False  # a kernel file, which may keep state between calls
+    formulas: tuple[str, ...] = ()  # the ops that it declares with `@crossplace.op`
+    bare: tuple[Signature, ...] = ()  # its kernels for ops that have no formula
+
+
+@dataclass(frozen=True)
+class Terms:
+    """How a sequence of cases is to be run."""
+
+    fresh: bool = False  # in a process that has run nothing else
+    survives: bool = False  # an exception need not cost a restart
+    time_limit: float | None = None  # for each case, if that is shorter than the place's own
 
 
 @dataclass
@@ -39,6 +53,7 @@ class Outcome:
     faults: dict[str, tuple[str, str]] = field(default_factory=dict)  # by result: a cause of `fail`, and its detail
     overwritten: dict[int, list[str]] = field(default_factory=dict)  # by order: the arguments that were changed
     ending: Literal["exception", "crash", "hang"] = "exception"  # the cause of the errors
+    seconds: float = 0
     description: Description = field(default_factory=lambda: Description(""))
 
     def skip(self, first: int, reason: str) -> Outcome:

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Protocol, Self
 
+from crossplace.kernels import catalogue
+from crossplace.kernels.bare import Probe, bare_op
 from crossplace.kernels.case import Case
+from crossplace.kernels.catalogue import ops_of_file
+from crossplace.kernels.declare import Op
 from crossplace.kernels.errors import Refused, within
+from crossplace.kernels.trace.graph import Array
 from crossplace.workers.addresses import DEFAULT_PLACES, Address, address_of, built_in_names
-from crossplace.workers.place import Description, Outcome
+from crossplace.workers.place import Description, Outcome, Terms
 from crossplace.workers.supervisor import Supervisor
 
 
@@ -25,7 +30,8 @@ class Places(Protocol):
 
     def describe(self, name: str) -> Description: ...
 
-    def submit(self, name: str, case: Case) -> Future[Outcome]: ...
+    def submit(self, name: str, cases: Sequence[Case], terms: Terms) -> Future[list[Outcome]]:
+        """Run cases in order, in one process, up to the first that has an error. A place's failure is an outcome too."""
 
 
 class Pool:
@@ -35,12 +41,14 @@ class Pool:
         self.time_limit = time_limit
         self._addresses: dict[str, Address] = {}
         self._supervisors: dict[str, Supervisor] = {}
+        self._probes: dict[str, Probe] = {}
         self._lock = threading.Lock()
         for argument in places:
             with within("--place"):
                 address = address_of(argument)
             if self._addresses.setdefault(address.name, address) != address:
                 raise Refused("--place", f"two files would both be the place {address.name!r}: rename one")
+        catalogue.providers.append(self._custom_ops)
 
     @property
     def given(self) -> list[str]:
@@ -57,9 +65,31 @@ class Pool:
     def describe(self, name: str) -> Description:
         return self._supervisor(name).describe()
 
-    def submit(self, name: str, case: Case) -> Future[Outcome]:
-        """The future never holds a place's failure as an exception: that is an outcome too."""
-        return self._supervisor(name).submit(case)
+    def submit(self, name: str, cases: Sequence[Case], terms: Terms) -> Future[list[Outcome]]:
+        return self._supervisor(name).submit(cases, terms)
+
+    def path_of(self, name: str) -> str | None:
+        """The kernel file behind a place."""
+        return self._addresses[name].path if name in self._addresses else None
+
+    def _custom_ops(self) -> Iterator[Op]:
+        """Those of the kernel files as they are now. A file is loaded here only if it declares a formula."""
+        for name in self.given:
+            if path := self.path_of(name):
+                about = self.describe(name)
+                if about.formulas:
+                    yield from ops_of_file(path, about.ran["sha256"]).values()
+                for signature in about.bare:
+                    yield bare_op(signature, self._prober(name))
+
+    def _prober(self, name: str) -> Probe:
+        def probe(case: Case) -> Array:
+            (outcome,) = self.submit(name, [case], Terms(survives=True)).result()
+            if outcome.ending == "exception" and (why := outcome.errors.get(0) or outcome.skipped.get(0)):
+                raise Refused("inputs", f"{name} does not take these shapes: {why}")
+            return outcome.tensors.get("out")
+
+        return self._probes.setdefault(name, probe)
 
     def _supervisor(self, name: str) -> Supervisor:
         with self._lock:
@@ -68,6 +98,7 @@ class Pool:
             return self._supervisors[name]
 
     def close(self) -> None:
+        catalogue.providers[:] = [provider for provider in catalogue.providers if provider != self._custom_ops]
         with ThreadPoolExecutor(16) as threads:
             list(threads.map(Supervisor.close, list(self._supervisors.values())))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import multiprocessing
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -13,9 +13,11 @@ from pebble import ProcessExpired, ProcessPool
 from crossplace.kernels.case import Case
 from crossplace.workers import child
 from crossplace.workers.addresses import Address
-from crossplace.workers.place import Description, Outcome
+from crossplace.workers.place import Description, Outcome, Terms
 
 _START_LIMIT = 300.0  # seconds to import a framework or compile a kernel, which no case should pay for
+_GRACE = 10.0  # seconds more before a process whose own alarm did not end it is killed
+_SPAWN = multiprocessing.get_context("spawn")
 
 
 class Supervisor:
@@ -28,6 +30,7 @@ class Supervisor:
         self._version = ""
         self._description: Description | None = None
         self._closed = False
+        self._position = _SPAWN.RawValue("i")
 
     def describe(self) -> Description:
         """Answers at once if the place has ever started and is unchanged, even while it hangs."""
@@ -35,8 +38,8 @@ class Supervisor:
         busy = self._running is not None and not self._running.done()
         return known if known and (busy or not self.address.path) else self._queue.submit(self._start).result()
 
-    def submit(self, case: Case) -> Future[Outcome]:
-        return self._queue.submit(self._run, case)
+    def submit(self, cases: Sequence[Case], terms: Terms) -> Future[list[Outcome]]:
+        return self._queue.submit(self._run, cases, terms)
 
     def close(self) -> None:
         self._closed = True
@@ -48,16 +51,16 @@ class Supervisor:
 
     def _call(self, function: Callable[..., Any], *args: Any, limit: float) -> Any:
         if self._process is None:
-            self._process = ProcessPool(1, initializer=child.prepare, context=multiprocessing.get_context("spawn"))
+            self._process = ProcessPool(1, initializer=child.prepare, initargs=[self._position], context=_SPAWN)
         self._running = self._process.schedule(function, [self.address, self._version, *args], timeout=limit)
         if self._closed:
-            self._running.cancel()
+            self._running.cancel()  # type: ignore[no-untyped-call]
         return self._running.result()
 
     def _stop(self) -> None:
         process, self._process = self._process, None
         if process:
-            process.stop()
+            process.stop()  # type: ignore[no-untyped-call]
             process.join()
 
     def _start(self) -> Description:
@@ -81,25 +84,41 @@ class Supervisor:
         self._description = description
         return description
 
-    def _run(self, case: Case) -> Outcome:
+    def _run(self, cases: Sequence[Case], terms: Terms) -> list[Outcome]:
+        if terms.fresh:
+            self._stop()
         description = self._start()
         if not description.available:
-            outcome = (Outcome().fail if description.broken else Outcome().skip)(0, description.reason)
+            outcomes = [(Outcome().fail if description.broken else Outcome().skip)(0, description.reason)]
+            outcomes *= 1 if description.broken else len(cases)
         else:
+            limit = min(terms.time_limit or self.time_limit, self.time_limit)
+            self._position.value = 0
             try:
-                outcome = self._call(child.run, case, limit=self.time_limit)
+                outcomes = self._call(child.run_all, cases, limit, limit=limit * len(cases) + _GRACE)
             except (ProcessExpired, TimeoutError) as death:
-                outcome = Outcome(ending="crash" if isinstance(death, ProcessExpired) else "hang")
-                outcome.fail(0, _obituary(death, self.time_limit))
-            if outcome.errors:
+                self._stop()
+                survivors = cases[: self._position.value]  # their results died with the process
+                outcomes = self._run(survivors, terms) if survivors else []
+                if not any(outcome.errors for outcome in outcomes):
+                    outcomes.append(
+                        Outcome(ending="hang" if _hung(death) else "crash").fail(0, _obituary(death, limit))
+                    )
+            if outcomes[-1].errors and not terms.survives:
                 self._stop()  # an exception can leave a framework or a GPU in a bad state
-        outcome.description = description
-        return outcome
+        for outcome in outcomes:
+            outcome.description = description
+        return outcomes
+
+
+def _hung(death: Exception) -> bool:
+    return not isinstance(death, ProcessExpired) or death.exitcode == -signal.SIGALRM
 
 
 def _obituary(death: Exception, limit: float) -> str:
-    if not isinstance(death, ProcessExpired):
+    if _hung(death):
         return f"it hung: no answer within the time limit of {limit:g} s"
+    assert isinstance(death, ProcessExpired)
     if death.exitcode < 0:
         return f"it crashed with {signal.Signals(-death.exitcode).name} ({signal.strsignal(-death.exitcode)})"
     return f"it crashed: its process exited with status {death.exitcode}"

@@ -44,7 +44,7 @@ def _kinked(primitive: Primitive) -> bool:
 
 
 def _operands(name: str, words: str, rounding: Operands) -> Economy:
-    rounds = [rounding.round, *([TRUNCATE_TO_TF32] if rounding.may_truncate else [])]
+    rounds: list[Any] = [rounding.round, *([TRUNCATE_TO_TF32] if rounding.may_truncate else [])]
     trials = tuple(Arithmetic(tile, way) for way in rounds for tile in (XPU_TILE, Arithmetic.tile))
     return Economy(name, f"matmul operands {words}", {"operands": rounding}, lambda p: p is MATMUL, trials)
 

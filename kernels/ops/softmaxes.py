@@ -52,8 +52,12 @@ def _attention_cases(c: Choices) -> None:
     c.floats("q", (*batch, queries, width))
     c.floats("k", (*batch, keys, width), MILD)
     c.floats("v", (*batch, keys, c.size("v's width", 1) if c.flag("v has a width of its own") else width))
-    shapes = {"there is a mask": (*batch, queries, keys), "the heads share a mask": (batch[0], 1, queries, keys)}
-    shapes |= {"the mask has two axes": (queries, keys), "the queries share a mask": (batch[0], 1, 1, keys)}
+    shapes = {
+        "there is a mask": (*batch, queries, keys),
+        "the heads share a mask": (batch[0], 1, queries, keys),
+        "the mask has two axes": (queries, keys),
+        "the queries share a mask": (batch[0], 1, 1, keys),
+    }
     if (kind := c.pick("the mask", ["there is no mask", *shapes])) in shapes:
         c.floats("mask", shapes[kind], ("ordinary", "-inf", "far below zero", "all zeros"), _first_key_open)
 

@@ -6,20 +6,20 @@ those that it cannot are the trigger.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 
-from crossplace.kernels.draws import Stream
+from crossplace.kernels.draws import Fill, Stream
 from crossplace.kernels.formats import INTEGERS, cast
 from crossplace.kernels.sweep import values
 from crossplace.kernels.trace.graph import Array, Shape
 
 Option = TypeVar("Option")
 ChoiceKind: TypeAlias = Literal["size", "rank", "attr", "relation", "values", "indices", "layout", "frozen"]
+Key: TypeAlias = tuple[ChoiceKind, str]
 
 
 @dataclass(frozen=True)
@@ -29,18 +29,24 @@ class Choice:
     options: Sequence[Any]  # plainest first; for a size, a range
 
     @property
-    def key(self) -> tuple[ChoiceKind, str]:
+    def key(self) -> Key:
         return self.kind, self.name
 
     @property
     def plainest(self) -> Any:
         return max(self.options[0], 1) if self.kind == "size" else self.options[0]
 
+    def nearest(self, wanted: Any) -> Any:
+        """`wanted` if it is on offer here, which may depend on earlier choices."""
+        if self.kind == "size":
+            return min(max(wanted, self.options[0]), self.options[-1])
+        return wanted if wanted in self.options else self.plainest
+
 
 class Choices:
     def __init__(self, decide: Callable[[Choice], Any], seed: int, dtype: str) -> None:
         self._decide, self.seed, self.dtype = decide, seed, dtype
-        self.made: dict[tuple[ChoiceKind, str], tuple[Choice, Any]] = {}
+        self.made: dict[Key, tuple[Choice, Any]] = {}
         self.attrs: dict[str, Any] = {}
         self.shapes: dict[str, Shape] = {}
         self.makers: dict[str, Callable[[], Array]] = {}  # lazy: most cases are sized up and never drawn
@@ -106,9 +112,8 @@ class Choices:
         """An input of one of these families of values, which `into` maps into the op's domain."""
         if self.dtype in INTEGERS:
             bound = int(np.iinfo(self.dtype).max)
-            stream = Stream(self.seed, slot)
-            drawn = stream.integers(math.prod(shape), -bound, bound)
-            return self.tensor(slot, shape, lambda: cast(drawn.reshape(shape), self.dtype))
+            fill = Fill("integers", -bound, bound)
+            return self.tensor(slot, shape, lambda: fill.draw(shape, self.dtype, self.seed, slot))
         family = values.FAMILIES[self.choose("values", slot, families)]
 
         def make() -> Array:

@@ -50,6 +50,11 @@ class Oracle:
     def expected(self) -> dict[str, Expected]:
         return reference(self.case.ladder.results, self._argument, strict(self.case.dtype))
 
+    def prepare(self) -> None:
+        """Compute the reference now, while the places are at work."""
+        if not self.case.program.bare:
+            _ = self.expected
+
     @cached_property
     def has_nan(self) -> bool:
         return any(tensor.has_nan() for tensor in self.case.tensors.values())
@@ -118,7 +123,8 @@ class Oracle:
         if trial not in self._trials:
             self._trials[trial] = evaluate(ladder.results, self._argument, self.case.dtype, trial)
         worked = self._trials[trial][name].astype(np.float64)
-        slack = np.nan_to_num(missed.budget + np.abs(worked - missed.want) / 4, nan=0.0, posinf=0.0)
+        nearer = np.minimum(np.abs(worked - missed.want), np.abs(worked))  # than the reference is, and than zero is
+        slack = np.nan_to_num(missed.budget + nearer / 4, nan=0.0, posinf=0.0)
         return bool((distance(missed.got, worked, self.case.dtype) <= slack)[where].all())
 
 

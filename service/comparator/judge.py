@@ -100,7 +100,7 @@ class Judge:
         measure = own
         if yardstick:
             measure = self.oracle.measure(name, got, yardstick.value, own.budget + yardstick.budget)
-        found = {
+        found: dict[str, Any] = {
             "max_relative_error": measure.max_relative_error,
             "max_absolute_error": measure.max_absolute_error,
             "budget_ratio": measure.ratio,

@@ -42,6 +42,14 @@ def relative(error: Array, want: Array, dtype: str) -> Array:
     return error / (scale if np.isfinite(peak(scale)) else np.where(np.isfinite(scale), scale, 1.0))
 
 
+def gap(got: Array, want: Array, dtype: str) -> tuple[float, float]:
+    """The largest relative and absolute error."""
+    with np.errstate(all="ignore"):
+        want = want if dtype in INTEGERS else want.astype(np.float64)
+        error = distance(got, want, dtype)
+        return peak(relative(error, want, dtype)), peak(error)
+
+
 @dataclass(frozen=True, eq=False)
 class Measure:
     """Use it under np.errstate(all="ignore")."""
@@ -70,7 +78,7 @@ class Measure:
         error = distance(self.got, self.want, self.dtype)
         if np.isinf(peak(error)) and self.dtype not in INTEGERS:
             # Within its budget of the largest number, a result may round to infinity.
-            reach = self.want * np.sign(self.got.astype(np.float64)) + self.budget
+            reach = self.want * np.sign(self.got.astype(np.float64)) + np.nan_to_num(self.budget, posinf=0.0)
             error = np.where(np.isinf(self.got) & (reach > format_of(self.dtype).largest), 0.0, error)
         return error if self._ordinary else np.where(self.unjudged, 0.0, error)
 
