@@ -31,7 +31,7 @@ class Places(Protocol):
     def describe(self, name: str) -> Description: ...
 
     def submit(self, name: str, cases: Sequence[Case], terms: Terms) -> Future[list[Outcome]]:
-        """Run cases in order, in one process, up to the first that has an error. A place's failure is an outcome too."""
+        """Run cases in order, in one process, up to the first that has an error, which is an outcome too."""
 
 
 class Pool:

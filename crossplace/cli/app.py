@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
-from crossplace.cli import check, ops, places, serve
+from crossplace.cli import check, doctor, new, ops, places, serve, sweep
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (check.check, serve.serve, places.places, ops.ops):
+for command in (check.check, sweep.sweep, serve.serve, places.places, ops.ops, doctor.doctor, new.new):
     app.command()(command)
 
 

@@ -19,3 +19,9 @@ LimitSettings = Annotated[
     list[str] | None,
     Option("--limit", metavar="NAME=VALUE", help="Change a limit, such as time_limit=600. May be repeated."),
 ]
+Strict = Annotated[bool, Option("--strict", help="Exit with 1 on warn.")]
+Ops = Annotated[list[str] | None, Option("--op", metavar="NAME", help="By default, all. May be repeated.")]
+Dtypes = Annotated[list[str] | None, Option("--dtype", metavar="DTYPE", help="By default, all. May be repeated.")]
+Order = Annotated[int | None, Option("--order", metavar="0..3", help="The highest order; by default, all.")]
+Effort = Annotated[str, Option("--effort", metavar="quick|normal|deep", help="How many cases, and how large.")]
+Seed = Annotated[int, Option("--seed", help="Another seed gives other cases.")]

@@ -4,17 +4,9 @@ from __future__ import annotations
 
 from itertools import groupby
 
-from rich.text import Text
-
-from crossplace.cli.terminal import console, printable, table
+from crossplace.cli.terminal import console, printable, table, verdict_text
 from crossplace.service.report import Report
 from crossplace.service.wording import figure, notes
-
-_STYLES = {"pass": "green", "warn": "yellow", "fail": "bold red", "error": "bold red"}
-
-
-def _verdict(word: str) -> Text:
-    return Text(word, _STYLES.get(word, "dim"))
 
 
 def print_report(report: Report, source: str) -> None:
@@ -25,11 +17,11 @@ def print_report(report: Report, source: str) -> None:
         results = list(alike)
         name = printable(place) + (" (emulated)" if results[0].emulated else "")
         if verdict in ("skipped", "error") and len(results) > 1:
-            rows.add_row(name, f"{len(results)} tensors", _verdict(verdict), "", "", printable(note))
+            rows.add_row(name, f"{len(results)} tensors", verdict_text(verdict), "", "", printable(note))
             continue
         for result in results:
             errors = figure(result.budget_ratio), figure(result.max_relative_error)
-            rows.add_row(name, printable(result.tensor), _verdict(verdict), *errors, printable(note))
+            rows.add_row(name, printable(result.tensor), verdict_text(verdict), *errors, printable(note))
 
     out = console()
     out.print(rows)
@@ -38,4 +30,4 @@ def print_report(report: Report, source: str) -> None:
         where = printable(f"{drift.tensor} on {drift.place}")
         out.print(f"drift of {where} after {len(errors_by_step)} steps: {figure(errors_by_step[-1])} (not judged)")
     title = ", ".join(filter(None, (report.name or source, report.op, report.dtype, f"order {report.order}")))
-    out.print(_verdict(report.verdict or report.state), printable(f" {title}\n"), soft_wrap=True)
+    out.print(verdict_text(report.verdict or report.state), printable(f" {title}\n"), soft_wrap=True)

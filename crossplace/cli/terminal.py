@@ -8,11 +8,20 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from rich.console import Console
     from rich.table import Table
+    from rich.text import Text
+
+_STYLES = {"pass": "green", "warn": "yellow", "fail": "bold red", "error": "bold red"}
 
 
 def printable(text: str) -> str:
     """Spell out control characters, which a terminal would obey."""
     return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
+
+
+def verdict_text(word: str) -> Text:
+    from rich.text import Text
+
+    return Text(word, _STYLES.get(word, "dim"))
 
 
 def console() -> Console:

@@ -1,0 +1,114 @@
+"""crossplace sweep"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Option
+
+from crossplace.cli import exits
+from crossplace.cli.options import AsJson, Dtypes, Effort, LimitSettings, Ops, Order, Places, Seed, Server, Strict
+from crossplace.kernels.errors import Refused
+
+if TYPE_CHECKING:
+    from crossplace.service.limits import Limits
+    from crossplace.service.sweep.schema import SweepReport
+
+Watcher = Callable[["SweepReport"], None]
+
+
+def sweep(
+    ops: Ops = None,
+    dtypes: Dtypes = None,
+    order: Order = None,
+    places: Places = None,
+    effort: Effort = "normal",
+    seed: Seed = 0,
+    allow: Annotated[list[str] | None, Option(metavar="CAUSE", help="Count this cause as a pass.")] = None,
+    require: Annotated[list[str] | None, Option(metavar="PLACE", help="A skip on this place is an error.")] = None,
+    labels: Annotated[list[str] | None, Option("--label", metavar="KEY=VALUE", help="May be repeated.")] = None,
+    in_place: Annotated[bool, Option("--in-place", help="Kernels may overwrite their inputs.")] = False,
+    save: Annotated[Path | None, Option(metavar="FOLDER", help="Write a job and a pytest file for each fault.")] = None,
+    server: Server = None,
+    limits: LimitSettings = None,
+    strict: Strict = False,
+    as_json: AsJson = False,
+) -> None:
+    """Check ops on many hard cases, and shrink what does not pass. Exit statuses are those of check."""
+    from crossplace.cli.sweep_summary import print_sweep, save_faults
+    from crossplace.service.settings import configured_limits
+
+    given: dict[str, Any] = {"ops": ops, "dtypes": dtypes, "order": order, "effort": effort, "seed": seed}
+    given |= {"allow": allow, "require": require, "in_place": in_place}
+    given["labels"] = dict(text.partition("=")[::2] for text in labels or [])
+    request = {field: value for field, value in given.items() if value is not None}
+    with exits.exit_on_refusal():
+        if save:
+            _make(save)
+        with _progress_bar() as watch:
+            files: dict[int, str] = {}
+            if server:
+                report = _remote(server, request, places or [], watch)
+            else:
+                report, files = _local(request, places or [], configured_limits(limits or []), watch, bool(save))
+        saved = save_faults(report, files, save) if save else {}
+    if as_json:
+        typer.echo(report.model_dump_json().encode())
+    else:
+        print_sweep(report, saved)
+    raise typer.Exit(exits.status_of(report.verdict, strict=strict))
+
+
+def _make(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise Refused("--save", f"cannot make the folder {folder}: {error.strerror}") from None
+
+
+def _local(
+    request: dict[str, Any], places: list[str], limits: Limits, watch: Watcher, with_files: bool
+) -> tuple[SweepReport, dict[int, str]]:
+    """The report, and if asked for, a pytest file for each fault."""
+    import uuid
+
+    from crossplace.service.parsing import parse_sweep
+    from crossplace.service.reproduce import pytest_file
+    from crossplace.service.sweep.admission import admit_sweep
+    from crossplace.service.sweep.run import run_sweep
+    from crossplace.service.sweep.summary import faults
+    from crossplace.workers.pool import Pool
+
+    with Pool(places, time_limit=limits.time_limit) as pool:
+        plan = admit_sweep(parse_sweep(request | {"places": pool.given} if places else request), limits, pool.names)
+        swept, files = run_sweep(uuid.uuid4().hex, plan, pool, progress=watch), {}
+        for lead in (fault.lead for fault in faults(swept.report.findings) if with_files):
+            job, checked = swept.evidence[swept.report.findings.index(lead)]
+            result = next(result for result in checked.results if result.tensor == lead.tensor)
+            files[lead.fault] = pytest_file(job, result, pool.path_of(lead.place))
+        return swept.report, files
+
+
+def _remote(server: str, request: dict[str, Any], places: list[str], watch: Watcher) -> SweepReport:
+    with exits.connect(server) as client:
+        return client.sweep(request | {"places": places} if places else request, progress=watch)
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Watcher]:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    errors = Console(stderr=True)
+    with Progress(console=errors, transient=True, disable=not errors.is_terminal, redirect_stdout=False) as bar:
+        task = bar.add_task("starting the places", total=None)
+
+        def watch(report: SweepReport) -> None:
+            done, total, cases = report.progress.done, report.progress.total, report.progress.cases
+            bar.update(task, completed=done, total=total or None, description=f"{cases:,} cases")
+
+        yield watch

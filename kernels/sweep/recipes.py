@@ -1,0 +1,108 @@
+"""From choices to a case. The op makes its own; layouts, frozen inputs and cotangents are added to every op."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import itertools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from crossplace.kernels.case import Case, Tensor
+from crossplace.kernels.declare import Op
+from crossplace.kernels.errors import Refused
+from crossplace.kernels.formats import INTEGERS
+from crossplace.kernels.layouts import LAYOUTS, repeated
+from crossplace.kernels.program import Apply, Program, trace
+from crossplace.kernels.sweep.choices import Choice, Choices, Key
+from crossplace.kernels.sweep.inferred import inferred_cases
+from crossplace.kernels.sweep.values import COTANGENTS
+from crossplace.kernels.trace.sums import MATMUL
+
+Background = Callable[[Choice], Any]  # decides what a recipe leaves open
+FROZEN: Key = ("frozen", "inputs")
+OVERHEAD = 1000  # a primitive costs as much to start as to run on this many elements
+
+
+def plainest(choice: Choice) -> Any:
+    return choice.plainest
+
+
+@dataclass(frozen=True)
+class Recipe:
+    op: Op
+    dtype: str
+    order: int
+    seed: int = 0
+    decisions: Mapping[Key, Any] = field(default_factory=dict)
+    twice: bool = False  # run it again, to see whether the results repeat
+
+    def but(self, decisions: Mapping[Key, Any] | None = None, **fields: Any) -> Recipe:
+        return dataclasses.replace(self, decisions={**self.decisions, **(decisions or {})}, **fields)
+
+
+def outline(recipe: Recipe, background: Background = plainest) -> Choices:
+    """The choices that need no tracing, which makes this cheap."""
+
+    def decide(choice: Choice) -> Any:
+        return choice.nearest(recipe.decisions[choice.key] if choice.key in recipe.decisions else background(choice))
+
+    c = Choices(decide, recipe.seed, recipe.dtype)
+    (recipe.op.cases or inferred_cases(recipe.op))(c)
+    slots = recipe.op.slots_for(len(c.shapes))
+    for slot in slots:
+        c.choose("layout", slot.name, LAYOUTS)
+    movable = [slot.name for slot in slots if slot.kind == "differentiable"]
+    if recipe.order and len(movable) > 1:
+        c.choose(*FROZEN, [part for n in range(len(movable)) for part in itertools.combinations(movable, n)])
+    return c
+
+
+class Sketch:
+    """A case that is traced, so its cost is known, but whose values are drawn only by `case`."""
+
+    def __init__(self, recipe: Recipe, background: Background = plainest) -> None:
+        op, c = recipe.op, outline(recipe, background)
+        attrs = {name: c.attrs.get(name, attribute.default) for name, attribute in op.attributes.items()}
+        if missing := [name for name, value in attrs.items() if value is inspect.Parameter.empty]:
+            raise Refused("op", f"{op.name} needs `example_attrs` or `cases` to give its attribute {missing[0]}")
+        inputs = tuple(
+            (slot.name, c.shapes[slot.name], "i" if recipe.dtype in INTEGERS or op.holds_integers(slot, attrs) else "f")
+            for slot in op.slots_for(len(c.shapes))
+        )
+        step = Apply(op, tuple(name for name, *_ in inputs), (), tuple(attrs.items()))
+        frozen = frozenset(c.made[FROZEN][1] if FROZEN in c.made else ())
+        self.program = Program((step,), inputs, recipe.order, None, frozen)  # type: ignore[arg-type]
+        self.ladder = trace(self.program)
+        for name, node in list(self.ladder.arguments.items())[len(inputs) :]:
+            c.floats(name, node.shape, COTANGENTS)
+            c.choose("layout", name, LAYOUTS)
+        self._makers = c.makers
+        self.choices = {key: choice for key, (choice, _) in c.made.items()}
+        self.recipe = dataclasses.replace(recipe, decisions={key: value for key, (_, value) in c.made.items()})
+
+    @cached_property
+    def work(self) -> int:
+        """The elements that its primitives compute. Matrix products run faster for each term."""
+        nodes = self.ladder.nodes
+        return sum(node.size * (1 + node.args[0].shape[-1] // 64 if node.primitive is MATMUL else 1) for node in nodes)
+
+    @property
+    def cost(self) -> int:
+        return self.work + OVERHEAD * len(self.ladder.nodes)
+
+    @property
+    def unplain(self) -> dict[Key, Any]:
+        return {key: value for key, value in self.recipe.decisions.items() if value != self.choices[key].plainest}
+
+    def case(self) -> Case:
+        """Raises Refused if the op does not take the values, as when a stride of 0 spoils soft labels."""
+        tensors = {}
+        for name in self.ladder.arguments:
+            values, layout = self._makers[name](), self.recipe.decisions["layout", name]
+            tensors[name] = Tensor.of(repeated(values) if layout == "broadcast" else values, layout)
+        case = Case(self.program, self.recipe.dtype, tensors)
+        case.check_requirements()
+        return case

@@ -1,0 +1,152 @@
+"""Making a case as small and plain as it can be while it still shows something."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from crossplace.kernels.case import Case, Tensor
+from crossplace.kernels.draws import Fill
+from crossplace.kernels.errors import Refused
+from crossplace.kernels.formats import INTEGERS, cast
+from crossplace.kernels.sweep.aims import EDGES
+from crossplace.kernels.sweep.choices import Key
+from crossplace.kernels.sweep.recipes import Recipe, Sketch
+
+_RUNGS = sorted({2, 3, 4, 5, 8, 9, 17, 65, 128, 512, 4096, 8193, 16385, 32769, 65536, 65537, *EDGES[2:]})
+_TINY = 2000  # work below which a case may miss a fault by luck, and other seeds are cheap
+_READABLE = 64  # elements
+
+
+class Exhausted(Exception):
+    """Raised by the test when it can afford no more trials."""
+
+
+class Shrinker:
+    """`shows(sketch, case)` is the test. `best` and `case` have always passed it."""
+
+    def __init__(self, start: Sketch, shows: Callable[[Sketch, Case], bool]) -> None:
+        self.best, self.case, self._shows = start, start.case(), shows
+        self.finished = False  # so whatever is not plain is needed
+        self.equal_sizes: list[Key] = []  # that must stay equal
+        self._tried: set[frozenset[tuple[Key, Any]]] = set()
+
+    def shrink(self) -> None:
+        try:
+            before = None
+            while before != self.best.unplain:
+                before = self.best.unplain
+                self._reset([key for key in before if key[0] not in ("size", "rank")])
+                self._reset([key for key in self.best.unplain if key[0] in ("size", "rank")])
+                self._gather_sizes()
+                for key in sorted(self.best.unplain, key=lambda key: key[0] == "size"):
+                    self._lower(key)
+            self._find_equal_sizes()
+            self.finished = True
+            self.simplify_values()
+        except Exhausted:
+            pass
+
+    def adopt(self, recipe: Recipe) -> bool:
+        """Take this recipe if it shows the same."""
+        for seed in range(4):
+            try:
+                sketch = Sketch(recipe.but(seed=recipe.seed + seed))
+                case = sketch.case()
+            except Refused:
+                return False
+            if self._shows(sketch, case):
+                self.best, self.case = sketch, case
+                return True
+            if sketch.work > _TINY:
+                break
+        return False
+
+    def _try(self, changes: Mapping[Key, Any]) -> bool:
+        recipe = self.best.recipe.but(changes)
+        mark = frozenset(item for item in recipe.decisions.items() if item[1] != self.best.choices[item[0]].plainest)
+        if mark in self._tried or recipe.decisions == self.best.recipe.decisions:
+            return False
+        self._tried.add(mark)
+        return self.adopt(recipe)
+
+    def _reset(self, keys: Sequence[Key]) -> None:
+        """All at once if that works, else each half: few trials succeed, which matters when success is a crash."""
+        keys = [key for key in keys if key in self.best.unplain]
+        if keys and not self._try({key: self.best.choices[key].plainest for key in keys}) and len(keys) > 1:
+            self._reset(keys[: len(keys) // 2])
+            self._reset(keys[len(keys) // 2 :])
+
+    def _sizes(self) -> dict[Key, int]:
+        return {key: n for key, n in self.best.unplain.items() if key[0] == "size"}
+
+    def _gather_sizes(self) -> None:
+        """A fault may follow the number of elements, whichever axis holds them, or need two sizes equal."""
+        sizes, last = self._sizes(), ("size", "the last axis")
+        if sizes and (into := last if last in self.best.choices else max(sizes, key=sizes.__getitem__)):
+            ones = {key: self.best.choices[key].plainest for key in sizes}
+            if math.prod(sizes.values()) > 64 or 0 in sizes.values():
+                self._try(ones | {into: math.prod(sizes.values())})
+        for n in set(self._sizes().values()):
+            if len(alike := [key for key, size in self._sizes().items() if size == n]) > 1:
+                self._lower_sizes(alike, n)
+
+    def _lower(self, key: Key) -> None:
+        if key not in self.best.unplain:
+            return
+        now, options = self.best.unplain[key], self.best.choices[key].options
+        if key[0] == "size":
+            self._lower_sizes([key], now)
+        else:
+            any(self._try({key: option}) for option in options[: options.index(now)][:24])
+
+    def _lower_sizes(self, keys: Sequence[Key], high: int) -> None:
+        """Climb before bisecting: a fault in a tile's tail spares the multiples of the tile."""
+        low = 0
+        for n in (n for n in (1, *_RUNGS) if n < high):
+            if self._try(dict.fromkeys(keys, n)):
+                high = n
+                break
+            low = n
+        while high - low > 1:
+            middle = (low + high) // 2
+            low, high = (low, middle) if self._try(dict.fromkeys(keys, middle)) else (middle, high)
+
+    def _find_equal_sizes(self) -> None:
+        sizes, kept = self._sizes(), (self.best, self.case)
+        alike = [key for key, n in sizes.items() if n and list(sizes.values()).count(n) > 1]
+        try:
+            needed = [key for key in alike if not self.adopt(kept[0].recipe.but({key: sizes[key] + 1}))]
+        finally:
+            self.best, self.case = kept
+        self.equal_sizes = needed if len(needed) > 1 else []
+
+    def simplify_values(self) -> None:
+        for name in self.case.tensors:
+            for simpler in _simpler(self.case.tensors[name], name):
+                case = Case(self.case.program, self.case.dtype, {**self.case.tensors, name: simpler})
+                try:
+                    case.check_requirements()
+                except Refused:
+                    continue
+                if self._shows(self.best, case):
+                    self.case = case
+                    break
+
+
+def _simpler(tensor: Tensor, name: str) -> Iterator[Tensor]:
+    """Values that are easier to read, or shorter to write down."""
+    values = tensor.array()
+    if tensor.dtype in INTEGERS or not values.size:
+        return
+    yield Tensor(tensor.shape, tensor.dtype, tensor.layout, Fill("constant", 1))
+    if values.size > _READABLE:
+        for fill in (Fill("uniform", -1, 1), Fill("uniform", 0, 1)):
+            yield Tensor(tensor.shape, tensor.dtype, tensor.layout, fill, (0, name))
+        return
+    for digits in (1, 2, 4):
+        rounded = np.array([float(f"{value:.{digits}g}") for value in values.astype(np.float64).flat])
+        yield Tensor.of(cast(rounded.reshape(values.shape), tensor.dtype), tensor.layout)

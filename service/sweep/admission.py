@@ -1,0 +1,99 @@
+"""From a sweep as posted to its parts."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from crossplace.kernels.catalogue import all_ops, find_op
+from crossplace.kernels.declare import Op
+from crossplace.kernels.errors import Refused
+from crossplace.kernels.formats import INTEGERS
+from crossplace.service.admission import allowed_causes, named_places
+from crossplace.service.comparator.criteria import Criteria
+from crossplace.service.limits import Limits
+from crossplace.service.sweep.schema import Sweep
+from crossplace.workers.place import Description
+
+
+@dataclass(frozen=True)
+class Offer:
+    """What a place takes of an op. Places with the same offer share their cases, and so the references."""
+
+    order: int
+    attributes: frozenset[str] | None
+
+
+@dataclass(frozen=True)
+class Part:
+    op: Op
+    dtype: str
+    offers: dict[Offer, list[str]]
+    lacking: dict[str, tuple[int, str]]  # by place: the first order that was asked for and cannot run, and why
+    order: int  # the highest that is reported
+
+
+@dataclass(frozen=True)
+class SweepPlan:
+    sweep: Sweep
+    ops: list[Op] | None
+    places: list[str] | None
+    criteria: Criteria
+
+    def parts(self, places: Mapping[str, Description]) -> Iterator[Part]:
+        """What was asked for by name is reported even where no place has it; the rest, only if some place does."""
+        present = [about for about in places.values() if about.available] or list(places.values())
+        for op in self.ops or all_ops():
+            having = [about for about in present if _highest(op, about) is not None]
+            if not having and not self.ops:
+                continue
+            offered = [dtype for dtype in op.dtypes if any(dtype in about.dtypes for about in having)]
+            dtypes = [dtype for dtype in self.sweep.dtypes if dtype in op.dtypes] if self.sweep.dtypes else offered
+            for dtype in dict.fromkeys(dtypes or ([] if self.sweep.dtypes else op.dtypes[:1])):
+                asked = max((_highest(op, about) or 0 for about in having), default=0)
+                asked = asked if self.sweep.order is None else self.sweep.order
+                yield _part(op, dtype, 0 if dtype in INTEGERS else min(asked, op.max_order), places)
+
+
+def _highest(op: Op, about: Description) -> int | None:
+    if op.bare:
+        return (about.ops or {}).get(op.name) if op.bare in about.bare else None
+    if about.ops is None or (op.source and about.users_code and op.name not in about.ops and not about.attributes):
+        return op.max_order  # a compiled file cannot list an op whose formula is in another file
+    return about.ops.get(op.name)
+
+
+def _part(op: Op, dtype: str, order: int, places: Mapping[str, Description]) -> Part:
+    offers: dict[Offer, list[str]] = defaultdict(list)
+    lacking = {}
+    for place, about in places.items():
+        highest = _highest(op, about)
+        if not about.available:
+            lacking[place] = 0, about.reason
+        elif highest is None or dtype not in about.dtypes:
+            lacking[place] = 0, f"{place} has no {op.name if highest is None else dtype}"
+        else:
+            offers[Offer(min(highest, order), about.attributes.get(op.name))].append(place)
+            if highest < order:
+                lacking[place] = highest + 1, f"{place} has no kernel for {op.name} above order {highest}"
+    return Part(op, dtype, offers, lacking, order)
+
+
+def admit_sweep(sweep: Sweep, limits: Limits, known: Iterable[str]) -> SweepPlan:
+    names = list(known)
+    try:
+        ops = None if sweep.ops is None else list(dict.fromkeys(map(find_op, sweep.ops)))
+    except Refused as refusal:
+        raise Refused("ops", refusal.message) from None
+    for op in ops or ():
+        if sweep.dtypes and not set(sweep.dtypes) & set(op.dtypes):
+            raise Refused("dtypes", f"{op.name} takes only {', '.join(op.dtypes)}")
+    criteria = Criteria(
+        allow=allowed_causes(sweep.allow),
+        require=frozenset(named_places(sweep.require, "require", names)),
+        in_place=sweep.in_place,
+    )
+    return SweepPlan(
+        sweep, ops, None if sweep.places is None else named_places(sweep.places, "places", names), criteria
+    )

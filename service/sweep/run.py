@@ -1,0 +1,133 @@
+"""One sweep, from plan to findings. The command line and the service both run this."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from crossplace.kernels.errors import Refused
+from crossplace.kernels.sweep.planner import Planner
+from crossplace.kernels.sweep.recipes import Sketch
+from crossplace.service.admission import Plan
+from crossplace.service.comparator.explain import Oracle
+from crossplace.service.pipeline import Checked
+from crossplace.service.report import Result
+from crossplace.service.running import Cancelled, Runner
+from crossplace.service.sweep.admission import Part, SweepPlan
+from crossplace.service.sweep.bench import Bench
+from crossplace.service.sweep.findings import Findings
+from crossplace.service.sweep.lane import Lane, Memory, Trial
+from crossplace.service.sweep.schema import Progress, SweepReport
+from crossplace.service.sweep.tally import Tally
+from crossplace.workers.pool import Places
+
+_BATCH = 2_000_000  # the cost of the cases that are sent to a place at once
+_MOST_NUMERIC = 100_000  # work of a case whose gradients are found by differences, which takes hundreds of runs
+
+
+@dataclass(frozen=True)
+class Swept:
+    report: SweepReport
+    evidence: list[tuple[Plan, Checked]]  # for each finding, its job with the tensors
+
+
+def run_sweep(
+    id: str,
+    plan: SweepPlan,
+    pool: Places,
+    *,
+    cancelled: Callable[[], bool] = lambda: False,
+    progress: Callable[[SweepReport], None] = lambda report: None,
+) -> Swept:
+    return _Sweeper(id, plan, Runner(pool, cancelled)).run(progress)
+
+
+class _Sweeper:
+    def __init__(self, id: str, plan: SweepPlan, runner: Runner) -> None:
+        self._id, self._plan, self._runner = id, plan, runner
+        names = list(dict.fromkeys([*(plan.places or runner.pool.defaults), *sorted(plan.criteria.require)]))
+        with ThreadPoolExecutor(len(names)) as threads:  # places start side by side
+            self._places = dict(zip(names, threads.map(runner.pool.describe, names)))
+        self._benches = {name: Bench(name, about, runner, plan.criteria) for name, about in self._places.items()}
+        self._memories: dict[tuple[str, str], Memory] = defaultdict(Memory)
+        self._tally, self._findings, self._cases = Tally(), Findings(plan.sweep), 0
+
+    def run(self, progress: Callable[[SweepReport], None]) -> Swept:
+        parts = list(self._plan.parts(self._places))
+        for done, part in enumerate(parts):
+            progress(self._report(done, len(parts)))
+            self._sweep(part)
+        report = self._report(len(parts), len(parts))
+        report.state, report.verdict = "done", self._tally.verdict
+        return Swept(report, self._findings.evidence())
+
+    def _report(self, done: int, total: int) -> SweepReport:
+        return SweepReport(
+            id=self._id,
+            state="running",
+            places=list(self._places),
+            progress=Progress(done=done, total=total, cases=self._cases),
+            counts=self._tally.counts,
+            findings=self._findings.listed(),
+            cells=self._tally.cells,
+            **self._plan.sweep.model_dump(include={"name", "labels", "effort", "seed"}),
+        )
+
+    def _sweep(self, part: Part) -> None:
+        sweep, lacking = self._plan.sweep, dict(part.lacking)
+        for offer, places in part.offers.items():
+            try:
+                planner = Planner(part.op, part.dtype, offer.order, offer.attributes, sweep.effort, sweep.seed)
+            except Refused as refusal:
+                lacking |= dict.fromkeys(places, (0, f"no case could be made: {refusal.message}"))
+                continue
+            lanes = [Lane(self._benches[place], self._tally, self._memories[part.op.name, place]) for place in places]
+            for batch in _batches(planner.sketches()):
+                self._run_batch(lanes, batch)
+            for lane in lanes:
+                for lead, conclusion in lane.conclusions():
+                    self._findings.add(lane.bench, lead, conclusion)
+        for place, (first, why) in lacking.items():
+            for order in range(first, part.order + 1):
+                self._not_run(part, place, order, why)
+
+    def _run_batch(self, lanes: list[Lane], batch: list[Trial]) -> None:
+        if self._runner.cancelled():
+            raise Cancelled
+        for lane in lanes:
+            lane.start(batch)
+        if any(lane.busy for lane in lanes):
+            for trial in batch:
+                trial.oracle.prepare()
+        for lane in lanes:
+            lane.finish(batch)
+        self._cases += len(batch)
+
+    def _not_run(self, part: Part, place: str, order: int, why: str) -> None:
+        about = self._places[place]
+        result = Result(place=place, emulated=about.emulated, order=order, tensor="", verdict="skipped", detail=why)
+        if about.broken or place in self._plan.criteria.require:
+            result.verdict, result.cause = "error", "exception" if about.broken else "required"
+            self._findings.add_absence(part.op.name, part.dtype, result)
+        self._tally.add(part.op.name, part.dtype, result)
+
+
+def _batches(sketches: Iterable[Sketch]) -> Iterator[list[Trial]]:
+    """The first is one case, which sets the place's pace and pays for whatever it compiles."""
+    batch: list[Trial] = []
+    cost = _BATCH
+    for sketch in sketches:
+        if sketch.program.bare and sketch.work > _MOST_NUMERIC:
+            continue
+        try:
+            batch.append(Trial(sketch, Oracle(sketch.case())))
+        except Refused:
+            continue
+        cost += sketch.cost
+        if cost >= _BATCH:
+            yield batch
+            batch, cost = [], 0
+    if batch:
+        yield batch
