@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import io
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 from urllib.parse import quote
 
@@ -15,10 +15,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from crossplace.kernels.errors import Refused
-from crossplace.service.listings import JobPage, JobSummary, PlaceInfo
+from crossplace.service.comparison import Comparison
+from crossplace.service.listings import JobSummary, PlaceInfo, SweepSummary
 from crossplace.service.report import Report
+from crossplace.service.summaries import Summaries, TensorSummary
+from crossplace.service.sweep.schema import SweepReport
 
 _POLL_SECONDS = 30.0  # short enough for a proxy in between to keep the request open
+_PROGRESS_SECONDS = 0.5
 
 
 class ServiceError(RuntimeError):
@@ -26,7 +30,7 @@ class ServiceError(RuntimeError):
 
 
 class Client:
-    """A job is a mapping, keyword arguments, or both. Any tensor in it may be an array. A bad job raises `Refused`."""
+    """A job or a sweep is a mapping, keyword arguments, or both. A tensor may be an array. Bad input is `Refused`."""
 
     def __init__(self, url: str = "http://127.0.0.1:8000", *, timeout: float = 120.0) -> None:
         try:
@@ -68,21 +72,66 @@ class Client:
         content = self._send("GET", "jobs", job_id, "tensors", place, name).content
         return np.asarray(np.load(io.BytesIO(content), allow_pickle=False))
 
+    def summaries(self, job_id: str) -> Summaries:
+        """By tensor: each place's heat maps, histogram of ulps and worst elements."""
+        return {name: TensorSummary(**one) for name, one in self._json("GET", "jobs", job_id, "summaries").items()}
+
     def jobs(self, *, labels: Mapping[str, str] | None = None, **filters: str | int) -> Iterator[JobSummary]:
         """Every job that matches, newest first. The filters are `op`, `place`, `verdict` and `state`."""
-        query: dict[str, Any] = {**filters, "label": [f"{key}={value}" for key, value in (labels or {}).items()]}
-        while True:
-            page = JobPage(**self._json("GET", "jobs", query=query))
-            yield from page.jobs
-            if page.next_cursor is None:
-                return
-            query["cursor"] = page.next_cursor
+        return (JobSummary(**job) for job in self._listed("jobs", labels, filters))
+
+    def sweep(
+        self,
+        sweep: Mapping[str, Any] | None = None,
+        /,
+        *,
+        progress: Callable[[SweepReport], None] | None = None,
+        **fields: Any,
+    ) -> SweepReport:
+        """Post a sweep and wait until it ends; Ctrl-C cancels it. `progress` gets the report so far, without cells."""
+        report, wait = self.submit_sweep(sweep, **fields), _PROGRESS_SECONDS if progress else _POLL_SECONDS
+        try:
+            while report.state in ("queued", "running"):
+                if progress:
+                    progress(report)
+                report = self.sweep_report(report.id, wait=wait, cells=False)
+        except KeyboardInterrupt:
+            self.cancel_sweep(report.id)
+            raise
+        return self.sweep_report(report.id)
+
+    def submit_sweep(self, sweep: Mapping[str, Any] | None = None, /, **fields: Any) -> SweepReport:
+        """Post a sweep, and return as soon as it is stored."""
+        return SweepReport(**self._json("POST", "sweeps", body=json.dumps({**(sweep or {}), **fields}, default=_plain)))
+
+    def sweep_report(self, sweep_id: str, *, wait: float = 0, cells: bool = True) -> SweepReport:
+        return SweepReport(**self._json("GET", "sweeps", sweep_id, query={"wait": wait, "cells": cells}))
+
+    def cancel_sweep(self, sweep_id: str) -> SweepReport:
+        return SweepReport(**self._json("POST", "sweeps", sweep_id, "cancel"))
+
+    def sweeps(self, *, labels: Mapping[str, str] | None = None, **filters: str | int) -> Iterator[SweepSummary]:
+        """Every sweep that matches, newest first, with the filters of `jobs`."""
+        return (SweepSummary(**sweep) for sweep in self._listed("sweeps", labels, filters))
+
+    def compare(self, before: str, after: str) -> Comparison:
+        """Each side is the id of a sweep or a job, or a label as `key=value`."""
+        return Comparison(**self._json("GET", "compare", query={"before": before, "after": after}))
 
     def places(self) -> list[PlaceInfo]:
         return [PlaceInfo(**place) for place in self._json("GET", "places")]
 
     def ops(self) -> list[dict[str, Any]]:
         return list(self._json("GET", "ops"))
+
+    def _listed(self, what: str, labels: Mapping[str, str] | None, filters: dict[str, Any]) -> Iterator[Any]:
+        query = filters | {"label": [f"{key}={value}" for key, value in (labels or {}).items()]}
+        while True:
+            page = self._json("GET", what, query=query)
+            yield from page[what]
+            if page["next_cursor"] is None:
+                return
+            query["cursor"] = page["next_cursor"]
 
     def _json(self, method: str, *path: str, query: dict[str, Any] | None = None, body: str | None = None) -> Any:
         response = self._send(method, *path, query=query, body=body)

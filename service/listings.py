@@ -1,47 +1,61 @@
-"""The lists that the service gives: of jobs, a page at a time, and of places."""
+"""The lists that the service gives: of jobs and sweeps, a page at a time, and of places."""
 
 from __future__ import annotations
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from datetime import datetime
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
 from crossplace.service.job import Caseless, Name, Request, Text
 from crossplace.service.report import State, Verdict
+from crossplace.service.sweep.schema import Counts, Progress
 
 if TYPE_CHECKING:
     from crossplace.workers.pool import Pool
 
 
-class JobFilter(Request):
-    """Which jobs to list. A job must match every filter given."""
+Kind = Literal["job", "sweep"]
+
+
+class Filter(Request):
+    """What a query string asks for. A form sends its blank fields too, and they ask for nothing."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_blanks(cls, given: dict[str, Any]) -> dict[str, Any]:
+        filled = {name: value for name, value in given.items() if value != ""}
+        return {name: list(filter(None, value)) if isinstance(value, list) else value for name, value in filled.items()}
+
+
+class RunFilter(Filter):
+    """Which jobs or sweeps to list. One must match every filter given."""
 
     op: Name | None = None
     place: Name | None = None
     verdict: Annotated[Verdict, Caseless] | None = None
     state: Annotated[State, Caseless] | None = None
-    label: list[Text] = Field([], max_length=16, description="`key=value`, or `key` for any value. May be repeated.")
-    limit: int = Field(50, ge=1, le=500)
-    cursor: int | None = Field(None, ge=0, lt=2**63, description="The `next_cursor` of the page before.")
+    label: list[Text] = Field(
+        default=[], max_length=16, description="`key=value`, or `key` for any value. May be repeated."
+    )
+    limit: int = Field(default=50, ge=1, le=500)
+    cursor: int | None = Field(default=None, ge=0, lt=2**63, description="The `next_cursor` of the page before.")
 
 
 class PlaceVerdict(BaseModel):
-    """A job's worst result on one place; null until the job is done."""
+    """A run's worst result on one place; null until it is done."""
 
     place: str
     verdict: Verdict | None
     emulated: bool
 
 
-class JobSummary(BaseModel):
+class RunSummary(BaseModel):
     id: str
     state: State
     verdict: Verdict | None
-    op: str
-    dtype: str
-    order: int
     name: str | None
     labels: dict[str, str]
     places: list[PlaceVerdict]
@@ -49,10 +63,30 @@ class JobSummary(BaseModel):
     finished_at: datetime | None
 
 
+class JobSummary(RunSummary):
+    op: str
+    dtype: str
+    order: int
+    sweep_id: str | None = Field(description="The sweep whose finding this job shows.")
+
+
+class SweepSummary(RunSummary):
+    effort: str
+    progress: Progress
+    counts: Counts
+
+
 class JobPage(BaseModel):
     """Jobs, newest first. `next_cursor` is null on the last page."""
 
     jobs: list[JobSummary]
+    next_cursor: int | None
+
+
+class SweepPage(BaseModel):
+    """Sweeps, newest first. `next_cursor` is null on the last page."""
+
+    sweeps: list[SweepSummary]
     next_cursor: int | None
 
 
@@ -69,4 +103,6 @@ class PlaceInfo(BaseModel):
 
 def list_places(pool: Pool) -> list[PlaceInfo]:
     names = dict.fromkeys([*pool.defaults, *pool.names])
-    return [PlaceInfo(**asdict(pool.describe(name)), default=name in pool.defaults) for name in names]
+    with ThreadPoolExecutor(len(names)) as threads:  # a place that has never run must start first
+        found = list(threads.map(pool.describe, names))
+    return [PlaceInfo(**asdict(about), default=name in pool.defaults) for name, about in zip(names, found)]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from crossplace.service.report import Result
 
 
@@ -23,3 +25,28 @@ def notes(result: Result) -> str:
     if result.unjudged:
         parts.append(f"{result.unjudged:,} unjudged")
     return "; ".join(part for part in parts if part)
+
+
+MEANINGS = {
+    "pass": "Every element is within the rounding error of a careful kernel.",
+    "warn": "Outside that budget, but a named cause explains every element.",
+    "fail": "No rounding explains the result.",
+    "error": "The place raised, crashed or hung.",
+    "skipped": "Nothing was judged.",
+}
+
+
+def budgets(ratio: float | None) -> str:
+    """An error as a multiple of its budget."""
+    if ratio is None or ratio == 0:
+        return "" if ratio is None else "exact"
+    if not math.isfinite(ratio):
+        return "∞"
+    if ratio < 0.01:
+        return "<0.01×"
+    mantissa, _, exponent = f"{ratio:.1e}".partition("e")
+    return f"{mantissa}e{int(exponent)}×" if ratio >= 1e5 else f"{ratio:,.0f}×" if ratio >= 100 else f"{ratio:.3g}×"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -9,14 +9,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from crossplace.cli import exits
+from crossplace.cli.html_reports import HtmlFile, local_view, remote_view, write_jobs
 from crossplace.cli.options import AsJson, LimitSettings, Places, Server
 from crossplace.kernels.errors import Refused
 
 if TYPE_CHECKING:
+    from crossplace.service.dashboard.job_view import JobView
     from crossplace.service.limits import Limits
     from crossplace.service.report import Report
 
-Run = Callable[[dict[str, Any]], "Report"]
+Run = Callable[[dict[str, Any]], tuple["Report", Callable[[], "JobView"]]]  # a page's view is made only if wanted
 
 
 def check(
@@ -29,13 +31,14 @@ def check(
     limits: LimitSettings = None,
     strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 on warn.")] = False,
     as_json: AsJson = False,
+    html: HtmlFile = None,
 ) -> None:
     """Check an op or job files. Exits with 0 for pass and warn, 1 for fail and error, 2 if refused, 3 if skipped."""
     from crossplace.cli.job_files import read_job
     from crossplace.service.settings import configured_limits
 
     overrides = {field: value for field, value in {"dtype": dtype, "order": order}.items() if value is not None}
-    statuses = []
+    statuses, views = [], []
     with exits.exit_on_refusal():
         if bool(files) == (op is not None):
             raise Refused("", "give either job files or --op NAME, as in: crossplace check --op tanh")
@@ -43,13 +46,18 @@ def check(
         with _remote(server, places or []) if server else _local(places or [], settings) as run:
             for source in files or [""]:
                 try:
-                    report = run((read_job(source, settings.max_request_bytes) if files else {"op": op}) | overrides)
+                    job = read_job(source, settings.max_request_bytes) if files else {"op": op}
+                    report, view = run(job | overrides)
                 except Refused as refusal:
                     exits.complain(f"{source}: {refusal}" if source else str(refusal))
                     statuses.append(exits.REFUSED)
                 else:
                     _show(report, source, as_json)
                     statuses.append(exits.status_of(report.verdict, strict=strict))
+                    views += [view()] if html else []
+                    del view  # and the tensors that it holds
+        if html:
+            write_jobs(html, views)
     raise typer.Exit(exits.worst_status(statuses))
 
 
@@ -64,21 +72,30 @@ def _local(places: list[str], limits: Limits) -> Iterator[Run]:
 
     with Pool(places, time_limit=limits.time_limit) as pool:
 
-        def run(job: dict[str, Any]) -> Report:
+        def run(job: dict[str, Any]) -> tuple[Report, Callable[[], JobView]]:
             plan = admit(parse_job(_on(pool.given, job)), limits, pool.names)
-            return pipeline.check(plan, pool).report(uuid.uuid4().hex, plan)
+            checked = pipeline.check(plan, pool)
+            report = checked.report(uuid.uuid4().hex, plan)
+            return report, lambda: local_view(report, plan, checked)
 
         yield run
 
 
 @contextmanager
 def _remote(server: str, places: list[str]) -> Iterator[Run]:
-    if file := next((place for place in places if place.lower().endswith(".py")), None):
+    from crossplace.workers.addresses import FILE_KINDS
+
+    if file := next((place for place in places if place.lower().endswith(tuple(FILE_KINDS))), None):
         raise Refused(
             "--place", f"a service loads no code on request. Start it with --place {file}, then use the name."
         )
     with exits.connect(server) as client:
-        yield lambda job: client.check(_on(places, job))
+
+        def run(job: dict[str, Any]) -> tuple[Report, Callable[[], JobView]]:
+            report = client.check(_on(places, job))
+            return report, lambda: remote_view(client, report.id)
+
+        yield run
 
 
 def _on(places: list[str], job: dict[str, Any]) -> dict[str, Any]:

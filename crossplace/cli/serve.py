@@ -29,12 +29,11 @@ def serve(
     from crossplace.service.api.app import create_app
     from crossplace.service.scheduler import Scheduler
     from crossplace.service.settings import configured_limits
-    from crossplace.service.store.jobs import JobStore
-    from crossplace.workers.pool import Pool
+    from crossplace.service.store.store import Store
 
     with exit_on_refusal():
         settings = configured_limits(limits or [])
-        with server.listen(host, port) as listener, Pool(places or [], time_limit=settings.time_limit) as pool:
-            app = create_app(Scheduler(JobStore(db, data), pool, settings))
+        with server.listen(host, port) as listener:
+            app = create_app(Scheduler(Store(db, data), places or [], settings))
             typer.echo(f"crossplace is listening on {server.address(listener)}", err=True)
             server.run(app, listener)

@@ -8,21 +8,25 @@ from importlib.metadata import version
 from typing import Any
 
 from fastapi import FastAPI
+from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
+from pydantic.json_schema import models_json_schema
 
-from crossplace.service.api import about, jobs
+from crossplace.service.api import about, compare, downloads, jobs, sweeps
 from crossplace.service.api.problems import answer_problems
-from crossplace.service.dashboard import pages
+from crossplace.service.dashboard.routes import forms, overviews, runs
+from crossplace.service.dashboard.templating import STATIC
 from crossplace.service.job import Job
 from crossplace.service.scheduler import Scheduler
+from crossplace.service.sweep.schema import Sweep
 
 
 def create_app(scheduler: Scheduler) -> FastAPI:
-    """The app resumes the scheduler when it starts, and closes it, its pool and its store when it stops."""
+    """The app resumes the scheduler when it starts, and closes it and its store when it stops."""
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        with closing(scheduler.store), scheduler.pool, closing(scheduler):
+        with closing(scheduler.store), closing(scheduler):
             scheduler.resume()
             yield
 
@@ -35,21 +39,24 @@ def create_app(scheduler: Scheduler) -> FastAPI:
         swagger_ui_parameters={"validatorUrl": None},  # the default sends the schema's address to swagger.io
     )
     app.state.scheduler = scheduler
-    for router in (jobs.router, about.router, pages.router):
-        app.include_router(router)
-    app.mount("/static", pages.static_files)
+    for module in (jobs, downloads, sweeps, compare, about):
+        app.include_router(module.router)
+    for module in (overviews, runs, forms):
+        app.include_router(module.router, include_in_schema=False)
+    app.mount("/static", StaticFiles(directory=STATIC))
     answer_problems(app)
-    _document_job(app)
+    _document_requests(app)
     return app
 
 
-def _document_job(app: FastAPI) -> None:
-    """The route reads its body raw, so FastAPI does not find the job's schema by itself."""
+def _document_requests(app: FastAPI) -> None:
+    """The routes read their bodies raw, so FastAPI does not find those schemas by itself."""
     generate = app.openapi
 
     def openapi() -> dict[str, Any]:
-        document, job = generate(), Job.model_json_schema(ref_template="#/components/schemas/{model}")
-        document["components"]["schemas"].update(job.pop("$defs"), Job=job)
+        document, template = generate(), "#/components/schemas/{model}"
+        _, schemas = models_json_schema([(Job, "validation"), (Sweep, "validation")], ref_template=template)
+        document["components"]["schemas"].update(schemas["$defs"])
         return document
 
     app.openapi = openapi  # type: ignore[method-assign]

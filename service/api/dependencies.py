@@ -8,7 +8,7 @@ from fastapi import Depends, Path, Query, Request
 
 from crossplace.kernels.catalogue import find_op
 from crossplace.kernels.errors import Refused
-from crossplace.service.listings import JobFilter
+from crossplace.service.listings import RunFilter
 from crossplace.service.scheduler import Scheduler
 
 
@@ -33,14 +33,14 @@ async def _body(request: Request, service: Service) -> bytes:
     return bytes(body)
 
 
-def _job_filter(wanted: Annotated[JobFilter, Query()]) -> JobFilter:
-    """Jobs are stored under the catalogue's name of their op, so an alias finds them too."""
+def _run_filter(wanted: Annotated[RunFilter, Query()]) -> RunFilter:
+    """Runs are stored under the catalogue's name of their op, so an alias finds them too."""
     if wanted.op is not None:
         wanted.op = "program" if wanted.op.lower() == "program" else find_op(wanted.op).name
     return wanted
 
 
 Body = Annotated[bytes, Depends(_body)]
-Filter = Annotated[JobFilter, Depends(_job_filter)]
-JobId = Annotated[str, Path(pattern=r"^[^\x00]*$")]  # PostgreSQL raises on a NUL
-Wait = Annotated[float, Query(ge=0, le=86_400, description="Seconds to wait for the job to end.")]
+Wanted = Annotated[RunFilter, Depends(_run_filter)]
+RunId = Annotated[str, Path(pattern=r"^[^\x00]*$")]  # PostgreSQL raises on a NUL
+Wait = Annotated[float, Query(ge=0, le=86_400, description="Seconds to wait for it to end.")]

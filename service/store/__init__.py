@@ -1,1 +1,1 @@
-"""What the service keeps: jobs and results in a database, tensors in a folder."""
+"""What the service keeps: jobs, sweeps and their results in a database, tensors in a folder."""

@@ -1,55 +1,69 @@
-"""Pages of jobs. A page starts from a cursor, not an offset, so new jobs neither shift it nor slow it."""
+"""Pages of jobs or sweeps. A page starts from a cursor, not an offset, so new runs neither shift it nor slow it."""
 
 from __future__ import annotations
 
 import hashlib
-from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, FromClause, select
+from sqlalchemy import ColumnElement, Connection, FromClause, RowMapping, exists, select
 
-from crossplace.service.listings import JobFilter, JobPage, JobSummary, PlaceVerdict
-from crossplace.service.store.tables import job_places, jobs, labels
+from crossplace.service.cells import grouped
+from crossplace.service.listings import Kind, RunFilter
+from crossplace.service.store.tables import cells, labels, run_places, runs
+
+Listing = dict[str, Any]  # the fields of a JobSummary or a SweepSummary
 
 
-def digest(value: str) -> str:
-    return hashlib.sha256(value.encode()).hexdigest()[:32]
+def digest(label: str) -> str:
+    """Of `key=value`."""
+    return hashlib.sha256(label.encode()).hexdigest()[:32]
 
 
-def page(db: Connection, wanted: JobFilter) -> JobPage:
-    source, conditions, serial = _matching(wanted)
+def digests(given: Mapping[str, str]) -> dict[str, str]:
+    by_digest = {digest(f"{key}={value}"): key for key, value in given.items()}  # a=b=c can be split two ways
+    return {key: found for found, key in by_digest.items()}
+
+
+def one(db: Connection, run_id: str) -> Listing:
+    return _listings(db, [db.execute(select(runs).where(runs.c.id == run_id)).mappings().one()])[0]
+
+
+def page(db: Connection, kind: Kind, wanted: RunFilter) -> tuple[list[Listing], int | None]:
+    """With the cursor of the next page."""
+    source, conditions, serial = _matching(kind, wanted)
     if wanted.cursor is not None:
         conditions.append(serial < wanted.cursor)
-    columns = [column for column in jobs.c if column.name != "details"]
-    query = select(*columns).select_from(source).where(*conditions).order_by(serial.desc()).limit(wanted.limit + 1)
+    query = select(runs).select_from(source).where(*conditions).order_by(serial.desc()).limit(wanted.limit + 1)
     found = db.execute(query).mappings().all()
-    rows = {row["serial"]: row for row in found[: wanted.limit]}
-
-    labels_of: dict[int, dict[str, str]] = defaultdict(dict)
-    for label in db.execute(select(labels).where(labels.c.job.in_(rows))):
-        labels_of[label.job][label.key] = label.value
-    places_of: dict[int, list[PlaceVerdict]] = defaultdict(list)
-    for place in db.execute(select(job_places).where(job_places.c.job.in_(rows)).order_by(job_places.c.place)):
-        places_of[place.job].append(PlaceVerdict.model_validate(place, from_attributes=True))
-
-    summaries = [JobSummary(**row, labels=labels_of[job], places=places_of[job]) for job, row in rows.items()]
-    return JobPage(jobs=summaries, next_cursor=min(rows) if len(found) > wanted.limit else None)
+    rows = found[: wanted.limit]
+    return _listings(db, rows), rows[-1]["serial"] if len(found) > wanted.limit else None
 
 
-def _matching(wanted: JobFilter) -> tuple[FromClause, list[ColumnElement[bool]], ColumnElement[int]]:
-    """The tables, the conditions, and the copy of the job's serial whose index already has the matches in order."""
-    source: FromClause = jobs
-    serial: ColumnElement[int] = jobs.c.serial
-    exact = wanted.model_dump(include={"op", "verdict", "state"}, exclude_none=True)
-    conditions = [jobs.c[name] == value for name, value in exact.items()]
+def _listings(db: Connection, rows: Sequence[RowMapping]) -> list[Listing]:
+    query = select(run_places).where(run_places.c.run.in_([row["serial"] for row in rows]))
+    places = grouped(map(dict, db.execute(query.order_by(run_places.c.place)).mappings()), lambda place: place["run"])
+    return [{**dict(row), **row["about"], "places": places.get(row["serial"], [])} for row in rows]
+
+
+def _matching(kind: Kind, wanted: RunFilter) -> tuple[FromClause, list[ColumnElement[bool]], ColumnElement[int]]:
+    """The tables, the conditions, and the copy of the run's serial whose index already has the matches in order."""
+    source: FromClause = runs
+    serial: ColumnElement[int] = runs.c.serial
+    exact = {"kind": kind} | wanted.model_dump(include={"verdict", "state"}, exclude_none=True)
+    conditions = [runs.c[name] == value for name, value in exact.items()]
+    if wanted.op is not None:
+        swept = exists().where(cells.c.run == runs.c.serial, cells.c.op == wanted.op)
+        conditions.append(runs.c.op == wanted.op if kind == "job" else swept)
     if wanted.place is not None:
-        source, serial = source.join(job_places), job_places.c.job
-        conditions.append(job_places.c.place.in_({wanted.place, wanted.place.lower()}))
+        source, serial = source.join(run_places), run_places.c.run
+        conditions.append(run_places.c.place.in_({wanted.place, wanted.place.lower()}))
     for text in wanted.label:
-        key, has_value, value = text.partition("=")
         label = labels.alias()
-        source = source.join(label, label.c.job == jobs.c.serial)
-        conditions.append(label.c.key == key)
-        if has_value:
-            conditions.append(label.c.value_digest == digest(value))
-            serial = label.c.job
+        source = source.join(label, label.c.run == runs.c.serial)
+        if "=" in text:
+            conditions.append(label.c.digest == digest(text))
+            serial = label.c.run
+        else:
+            conditions.append(label.c.key == text)
     return source, conditions, serial

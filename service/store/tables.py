@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from datetime import UTC, datetime
+from typing import Any
 
 from sqlalchemy import (
     JSON,
@@ -11,7 +12,6 @@ from sqlalchemy import (
     Column,
     DateTime,
     Dialect,
-    Double,
     ForeignKey,
     Index,
     Integer,
@@ -46,76 +46,93 @@ class Instant(TypeDecorator[datetime]):
         return value and value.replace(tzinfo=UTC)
 
 
-def _job() -> Column[int]:
-    return Column("job", Serial, ForeignKey("jobs.serial", ondelete="CASCADE"), primary_key=True)
+def _run(*, primary_key: bool = True) -> Column[int]:
+    return Column("run", Serial, ForeignKey("runs.serial", ondelete="CASCADE"), primary_key=primary_key, nullable=False)
 
 
-jobs = Table(
-    "jobs",
+# A run is a job or a sweep. They are queued, resumed, cancelled and listed alike.
+runs = Table(
+    "runs",
     metadata,
     Column("serial", Serial, primary_key=True),  # the order of arrival, and the cursor of a page
     Column("id", Text, nullable=False, unique=True),
+    Column("kind", Text, nullable=False),
     Column("state", Text, nullable=False),
     Column("verdict", Text),
-    Column("op", Text, nullable=False),
-    Column("dtype", Text, nullable=False),
-    Column("order", Integer, nullable=False),
-    Column("name", Text),
+    Column("op", Text),  # of a job
+    Column("sweep_id", Text),  # of a job that shows a sweep's finding
     Column("attempts", Integer, nullable=False),
     Column("created_at", Instant, nullable=False),
     Column("finished_at", Instant),
-    Column("details", JSON, nullable=False),  # the fields of the report that have no column or table
-    Index("ix_jobs_state", "state", "serial"),
-    Index("ix_jobs_verdict", "verdict", "serial"),
-    Index("ix_jobs_op", "op", "serial"),
+    Column("about", JSON, nullable=False),  # the rest of what a list shows
+    Index("ix_runs_kind", "kind", "serial"),
+    Index("ix_runs_state", "state", "kind", "serial"),
+    Index("ix_runs_verdict", "verdict", "kind", "serial"),
+    Index("ix_runs_op", "op", "serial"),
 )
 
-# The job as it was posted. It can be very large, so it stays out of the rows that are listed and updated.
-requests = Table("requests", metadata, _job(), Column("body", LargeBinary, nullable=False))
+# The request as it was posted, and the answer so far. Both can be large, so they stay out of the rows that are listed.
+requests = Table("requests", metadata, _run(), Column("body", LargeBinary, nullable=False))
+reports = Table("reports", metadata, _run(), Column("body", JSON, nullable=False))
 
 labels = Table(
     "labels",
     metadata,
-    _job(),
+    _run(),
     Column("key", Text, primary_key=True),
-    Column("value", Text, nullable=False),
-    Column("value_digest", Text, nullable=False),  # a value can be longer than PostgreSQL lets an index entry be
-    Index("ix_labels_value", "key", "value_digest", "job"),
+    Column("digest", Text, nullable=False),  # of key=value, which can be longer than PostgreSQL's index entries
+    Index("ix_labels_digest", "digest", "run"),
 )
 
-job_places = Table(
-    "job_places",
+run_places = Table(
+    "run_places",
     metadata,
-    _job(),
+    _run(),
     Column("place", Text, primary_key=True),
     Column("verdict", Text),
     Column("emulated", Boolean, nullable=False),
-    Index("ix_job_places_place", "place", "job"),
+    Index("ix_run_places_place", "place", "run"),
 )
 
-results = Table(
-    "results",
+
+def _key() -> list[Column[Any]]:
+    names = [Column(name, Text, primary_key=True) for name in ("op", "place", "dtype")]
+    return [*names, Column("order", Integer, primary_key=True)]
+
+
+# What each run found of one op on one place, in one dtype and at one order.
+cells = Table(
+    "cells",
     metadata,
-    _job(),
-    Column("position", Integer, primary_key=True),
-    # Copies of the job's, so that the latest result or the history of an op on a place is one range of an index.
-    Column("op", Text, nullable=False),
-    Column("dtype", Text, nullable=False),
-    Column("place", Text, nullable=False),
-    Column("order", Integer, nullable=False),
-    Column("tensor", Text, nullable=False),
+    _run(),
+    *_key(),
+    Column("position", Integer, nullable=False),
+    Column("kind", Text, nullable=False),  # the run's
     Column("verdict", Text, nullable=False),
-    Column("cause", Text),
-    Column("budget_ratio", Double),
-    Column("max_relative_error", Double),
-    Column("body", JSON, nullable=False),  # the whole result; the columns above are for queries
-    Index("ix_results_history", "op", "place", "dtype", "order", "job"),
+    Column("job_id", Text),  # the job that shows it, if one was kept
+    Column("body", JSON, nullable=False),
+    Index("ix_cells_history", "op", "place", "run"),
+)
+
+# The last job and the last sweep to fill each cell, so that the matrix costs the same however much is stored.
+latest = Table(
+    "latest",
+    metadata,
+    Column("scope", Text, primary_key=True),  # a label's digest, or "" for all runs
+    *_key(),
+    Column("kind", Text, primary_key=True),
+    _run(primary_key=False),
+    Index("ix_latest_run", "run"),
+)
+
+summaries = Table(
+    "summaries", metadata, _run(), Column("tensor", Text, primary_key=True), Column("body", JSON, nullable=False)
 )
 
 tensors = Table(
     "tensors",
     metadata,
-    _job(),
+    _run(),
     Column("place", Text, primary_key=True),
     Column("name", Text, primary_key=True),
     Column("digest", Text, nullable=False),

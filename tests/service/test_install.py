@@ -20,13 +20,12 @@ import crossplace
 from crossplace.service.api.app import create_app
 from crossplace.service.limits import Limits
 from crossplace.service.scheduler import Scheduler
-from crossplace.service.store.jobs import JobStore
-from crossplace.workers.pool import Pool
+from crossplace.service.store.store import Store
 
 assert crossplace.__file__.startswith(sys.prefix)
-with TestClient(create_app(Scheduler(JobStore("jobs.db"), Pool(), Limits()))) as http:
+with TestClient(create_app(Scheduler(Store("jobs.db"), [], Limits()))) as http:
     job = http.post("/v1/jobs?wait=120", json={"op": "tanh", "places": ["cpu"]}).json()
-    print(job["verdict"], *(http.get(page).status_code for page in ["/", "/jobs/" + job["id"], "/static/style.css"]))
+    print(job["verdict"], *(http.get(page).status_code for page in ["/", "/jobs/" + job["id"], "/static/dashboard.js"]))
 """
 
 

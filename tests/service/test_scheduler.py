@@ -2,45 +2,53 @@ from contextlib import closing
 
 import pytest
 
-from crossplace.service import pipeline
+from crossplace.service import pipeline, work
 from crossplace.service.limits import Limits
 from crossplace.service.report import Report
 from crossplace.service.scheduler import Scheduler
-from crossplace.service.store.jobs import JobStore
-from crossplace.workers.pool import Pool
+from crossplace.service.store.store import Store
 
 BODY = b'{"op": "tanh", "places": ["cpu"]}'
 
 
 @pytest.fixture
 def scheduler(tmp_path):
-    store = JobStore(str(tmp_path / "jobs.db"))
-    with closing(store), Pool() as pool, closing(Scheduler(store, pool, Limits())) as scheduler:
+    store = Store(str(tmp_path / "jobs.db"))
+    with closing(store), closing(Scheduler(store, [], Limits())) as scheduler:
         yield scheduler
 
 
 def ended(scheduler, job_id):
     if ending := scheduler.ending(job_id):
         ending.result(120)
-    return scheduler.store.report(job_id)
+    return scheduler.store.jobs.report(job_id)
 
 
 def test_a_bug_in_judging_ends_the_job_as_an_error(scheduler, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(pipeline, "check", lambda *_, **__: 1 / 0)
-        reports = [ended(scheduler, scheduler.submit(BODY).id) for _ in range(3)]
+        reports = [ended(scheduler, scheduler.submit("job", BODY).id) for _ in range(3)]
     assert {(report.state, report.verdict) for report in reports} == {("done", "error")}
     assert "ZeroDivisionError" in reports[0].results[0].detail
-    assert ended(scheduler, scheduler.submit(BODY).id).verdict == "pass"
+    assert ended(scheduler, scheduler.submit("job", BODY).id).verdict == "pass"
 
 
 @pytest.mark.parametrize(("deaths", "clean_stops", "verdict"), [(4, 9, "pass"), (5, 0, "error")])
 def test_a_job_that_keeps_killing_the_service_is_given_up(scheduler, deaths, clean_stops, verdict):
-    scheduler.store.add(Report(id="a", state="queued", op="tanh", dtype="float32", order=1), BODY, ["cpu"])
+    scheduler.store.runs.add(Report(id="a", state="queued", op="tanh", dtype="float32", order=1), BODY, ["cpu"])
     for _ in range(clean_stops):
-        scheduler.store.start("a")
-        scheduler.store.put_back("a")
+        scheduler.store.runs.start("a")
+        scheduler.store.runs.put_back("a")
     for _ in range(deaths):
-        scheduler.store.start("a")
+        scheduler.store.runs.start("a")
     scheduler.resume()
     assert ended(scheduler, "a").verdict == verdict
+
+
+def test_a_bug_in_sweeping_ends_the_sweep_as_an_error(scheduler, monkeypatch):
+    monkeypatch.setattr(work, "run_sweep", lambda *_, **__: 1 / 0)
+    sweep_id = scheduler.submit("sweep", b"{}").id
+    ended(scheduler, sweep_id)
+    report = scheduler.store.sweeps.report(sweep_id)
+    assert (report.state, report.verdict, report.findings[0].place) == ("done", "error", "service")
+    assert "ZeroDivisionError" in report.findings[0].detail

@@ -9,21 +9,22 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from crossplace.kernels.errors import Refused
-from crossplace.service.listings import JobFilter
+from crossplace.service.listings import RunFilter
 from crossplace.service.report import Report, Result, Worst
-from crossplace.service.store.jobs import JobStore
+from crossplace.service.store.store import Store
 from crossplace.service.store.tables import metadata
+from crossplace.service.sweep.schema import Cell, SweepReport
 
 
 @pytest.fixture
 def store(tmp_path):
-    with closing(JobStore(str(tmp_path / "100% new" / "jobs.db"))) as store:
+    with closing(Store(str(tmp_path / "100% new" / "jobs.db"))) as store:
         yield store
 
 
 def queue(store, job_id, **labels):
     report = Report(id=job_id, state="queued", op="tanh", dtype="float32", order=1, labels=labels)
-    store.add(report, b"{}", ["cpu"])
+    store.runs.add(report, b"{}", ["cpu"])
     return report
 
 
@@ -40,26 +41,30 @@ def test_the_migrations_make_the_tables_that_the_code_uses(store):
 
 def test_the_first_ending_stands(store):
     job = queue(store, "a", commit="1")
-    store.finish(done(job, "pass"), {"cpu": {"out": np.ones(2)}})
-    store.finish(done(job, "fail"), {"cpu": {"out": np.zeros(2)}})
-    store.cancel("a")
-    store.put_back("a")
-    assert store.start("a") is None
-    assert store.report("a") == done(job, "pass")
-    assert np.load(store.tensor_files("a")["cpu", "out"]).tolist() == [1, 1]
+    store.jobs.finish(done(job, "pass"), {"cpu": {"out": np.ones(2)}}, {})
+    store.jobs.finish(done(job, "fail"), {"cpu": {"out": np.zeros(2)}}, {})
+    store.runs.cancel("a")
+    store.runs.put_back("a")
+    assert store.runs.start("a") is None
+    assert store.jobs.report("a") == done(job, "pass")
+    assert np.load(store.jobs.tensor_files("a")["cpu", "out"]).tolist() == [1, 1]
 
 
 def test_non_finite_figures_come_back(store):
     worst = Worst(index=[0], got=-math.inf, want=2**62 + 1, budget=0)
-    store.finish(done(queue(store, "a"), "fail", budget_ratio=math.inf, max_relative_error=math.nan, worst=worst), {})
-    (result,) = store.report("a").results
+    store.jobs.finish(
+        done(queue(store, "a"), "fail", budget_ratio=math.inf, max_relative_error=math.nan, worst=worst), {}, {}
+    )
+    (result,) = store.jobs.report("a").results
     assert (result.budget_ratio, result.worst) == (math.inf, worst)
     assert math.isnan(result.max_relative_error)
 
 
 def test_equal_tensors_are_kept_once_beside_the_database(store, tmp_path):
     array = np.arange(6.0).reshape(2, 3)
-    store.finish(done(queue(store, "a"), "pass"), {"cpu": {"out": array}, "xpu": {"out": np.asfortranarray(array)}})
+    store.jobs.finish(
+        done(queue(store, "a"), "pass"), {"cpu": {"out": array}, "xpu": {"out": np.asfortranarray(array)}}, {}
+    )
     (file,) = [path for path in (tmp_path / "100% new" / "jobs-data").rglob("*") if path.is_file()]
     assert np.load(io.BytesIO(file.read_bytes())).tolist() == [[0, 1, 2], [3, 4, 5]]
 
@@ -67,9 +72,9 @@ def test_equal_tensors_are_kept_once_beside_the_database(store, tmp_path):
 def test_new_jobs_do_not_shift_the_pages(store):
     for job_id in "abcd":
         queue(store, job_id, suite="x")
-    first = store.page(JobFilter(limit=2, place="cpu", label=["suite=x"]))
+    first = store.jobs.page(RunFilter(limit=2, place="cpu", label=["suite=x"]))
     queue(store, "e", suite="x")
-    second = store.page(JobFilter(limit=2, place="cpu", label=["suite"], cursor=first.next_cursor))
+    second = store.jobs.page(RunFilter(limit=2, place="cpu", label=["suite"], cursor=first.next_cursor))
     assert [job.id for job in first.jobs + second.jobs] == list("dcba")
     assert second.next_cursor is None
 
@@ -77,12 +82,12 @@ def test_new_jobs_do_not_shift_the_pages(store):
 def test_many_writers_at_once(store):
     def live(number):
         job = queue(store, str(number))
-        store.start(job.id)
-        store.finish(done(job, "pass"), {"cpu": {"out": np.ones(3)}})
+        store.runs.start(job.id)
+        store.jobs.finish(done(job, "pass"), {"cpu": {"out": np.ones(3)}}, {})
 
     with ThreadPoolExecutor(32) as threads:
         list(threads.map(live, range(96)))
-    assert len(store.page(JobFilter(verdict="pass", limit=500)).jobs) == 96
+    assert len(store.jobs.page(RunFilter(verdict="pass", limit=500)).jobs) == 96
 
 
 @pytest.mark.parametrize(
@@ -92,4 +97,58 @@ def test_a_bad_database_is_refused(tmp_path, monkeypatch, location, says):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "notes.txt").write_text("These are not tables. " * 20)
     with pytest.raises(Refused, match=says):
-        JobStore(location)
+        Store(location)
+
+
+def check(store, job_id, verdict, version="1", **labels):
+    store.jobs.finish(done(queue(store, job_id, **labels), verdict, ran={"sha256": version}), {}, {})
+
+
+def sweep(store, sweep_id, verdict, version="1", ops=("tanh",), state="done"):
+    if store.runs.kind_of(sweep_id) is None:
+        store.runs.add(SweepReport(id=sweep_id, state="queued"), b"{}", ["cpu"])
+    cell = {"place": "cpu", "dtype": "float32", "order": 0, "counts": {verdict: 1}, "ran": {"sha256": version}}
+    cells = [Cell(op=op, verdict=verdict, **cell) for op in ops]
+    store.sweeps.record(SweepReport(id=sweep_id, state=state, cells=cells))
+
+
+def standing(store, label=None):
+    return [(cell.run_id, cell.verdict) for cell in store.cells.standing(label)]
+
+
+def test_the_run_posted_last_fills_a_cell_under_each_of_its_labels(store):
+    slow = queue(store, "slow", commit="1")
+    check(store, "quick", "pass", commit="2")
+    store.jobs.finish(done(slow, "fail"), {}, {})
+    assert standing(store) == standing(store, "commit=2") == [("quick", "pass")]
+    assert standing(store, "commit=1") == [("slow", "fail")]
+    assert standing(store, "commit=3") == []
+
+
+def test_an_easy_job_hides_no_finding_until_the_place_changes(store):
+    sweep(store, "hard", "fail")
+    check(store, "easy", "pass")
+    assert standing(store) == [("hard", "fail")]
+    check(store, "edited", "pass", version="2")
+    assert standing(store) == [("edited", "pass")]
+
+
+def test_a_fault_dates_from_the_first_bad_sweep_after_the_last_good_one(store):
+    for sweep_id, verdict in zip("abcdef", ["fail", "warn", "skipped", "fail", "error", "fail"]):
+        sweep(store, sweep_id, verdict)
+        check(store, f"job after {sweep_id}", "pass")
+        if sweep_id == "a":
+            assert store.cells.onset(*store.cells.standing()).last_good is None
+    assert [cell.run_id for cell in store.cells.onset(*store.cells.standing())] == ["b", "d"]
+    assert [cell.run_id for cell in store.cells.history(3, op="tanh", place="cpu")] == [
+        "job after f",
+        "f",
+        "job after e",
+    ]
+
+
+def test_a_resumed_sweep_keeps_nothing_of_its_first_attempt(store):
+    sweep(store, "a", "fail", ops=["relu", "tanh"], state="running")
+    sweep(store, "a", "pass", ops=["tanh"])
+    assert [(cell.op, cell.verdict) for cell in store.sweeps.report("a").cells] == [("tanh", "pass")]
+    assert standing(store) == [("a", "pass")]

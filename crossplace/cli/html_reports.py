@@ -1,0 +1,70 @@
+"""The --html option of `check` and `sweep`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from crossplace.kernels.errors import Refused
+
+if TYPE_CHECKING:
+    from crossplace.client import Client
+    from crossplace.service.admission import Plan
+    from crossplace.service.dashboard.job_view import JobView
+    from crossplace.service.pipeline import Checked
+    from crossplace.service.report import Report
+    from crossplace.service.sweep.schema import SweepReport
+
+
+def _with_a_folder(path: Path | None) -> Path | None:
+    """Say so before the run, not after it."""
+    if path and not (path.parent.is_dir() and os.access(path if path.exists() else path.parent, os.W_OK)):
+        raise typer.BadParameter(f"cannot write a file in {path.parent}.")
+    return path
+
+
+HtmlFile = Annotated[
+    Path | None,
+    typer.Option(
+        "--html", metavar="FILE", dir_okay=False, callback=_with_a_folder, help="Also write a self-contained report."
+    ),
+]
+
+
+def local_view(report: Report, plan: Plan, checked: Checked) -> JobView:
+    from crossplace.service.dashboard.job_view import JobView
+    from crossplace.service.summaries import summarise
+
+    return JobView(report, summarise(plan, checked))
+
+
+def remote_view(client: Client, job_id: str) -> JobView:
+    from crossplace.service.dashboard.job_view import JobView
+
+    return JobView(client.report(job_id), client.summaries(job_id))
+
+
+def write_jobs(path: Path, jobs: Sequence[JobView]) -> None:
+    from crossplace.service.dashboard.standalone import jobs_report
+
+    _write(path, jobs_report(jobs))
+
+
+def write_sweep(path: Path, sweep: SweepReport, view_of: Callable[[int], JobView | None]) -> None:
+    """`view_of` gives the smallest job of the finding at a position."""
+    from crossplace.service.dashboard.standalone import sweep_report
+    from crossplace.service.sweep.summary import faults
+
+    views = {fault.lead.fault: view_of(sweep.findings.index(fault.lead)) for fault in faults(sweep.findings)}
+    _write(path, sweep_report(sweep, {number: view for number, view in views.items() if view}))
+
+
+def _write(path: Path, html: str) -> None:
+    try:
+        path.write_text(html, "utf-8", errors="backslashreplace")
+    except OSError as error:
+        raise Refused("--html", f"cannot write {path}: {error.strerror}.") from None

@@ -1,0 +1,70 @@
+"""What the routes of jobs and of sweeps have in common."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import Any, NoReturn
+
+from fastapi import HTTPException, Response
+from fastapi.concurrency import run_in_threadpool
+
+from crossplace.service.api.problems import Problem
+from crossplace.service.listings import Kind
+from crossplace.service.report import Report
+from crossplace.service.scheduler import Scheduler
+from crossplace.service.store.runs import AnyReport
+from crossplace.service.sweep.schema import SweepReport
+
+PROBLEMS: dict[int | str, dict[str, Any]] = {404: {"model": Problem}, 422: {"model": Problem}}
+
+
+def posting(schema: str, answer: type[AnyReport]) -> dict[str, Any]:
+    """The description of a route that reads its body raw."""
+    content = {"application/json": {"schema": {"$ref": f"#/components/schemas/{schema}"}}}
+    return {
+        "status_code": 202,
+        "response_model": answer,
+        "responses": {200: {"model": answer, "description": "It ended within `wait`."}},
+        "openapi_extra": {"requestBody": {"required": True, "content": content}},
+    }
+
+
+def _missing(kind: Kind, run_id: str) -> NoReturn:
+    raise HTTPException(404, f"no {kind} has the id {run_id[:80]!r}.")
+
+
+def must_exist(service: Scheduler, kind: Kind, run_id: str) -> None:
+    if service.store.runs.kind_of(run_id) != kind:
+        _missing(kind, run_id)
+
+
+def stored_job(service: Scheduler, job_id: str) -> Report:
+    return service.store.jobs.report(job_id) or _missing("job", job_id)
+
+
+def stored_sweep(service: Scheduler, sweep_id: str, with_cells: bool = True) -> SweepReport:
+    return service.store.sweeps.report(sweep_id, with_cells=with_cells) or _missing("sweep", sweep_id)
+
+
+def stored_request(service: Scheduler, kind: Kind, run_id: str) -> bytes:
+    must_exist(service, kind, run_id)
+    return service.store.runs.request(run_id) or _missing(kind, run_id)
+
+
+async def until_ended(service: Scheduler, run_id: str, wait: float) -> None:
+    """The wait is on the event loop, so any number of clients can wait without taking a thread."""
+    if wait and (ending := service.ending(run_id)):
+        await asyncio.wait([asyncio.wrap_future(ending)], timeout=wait)
+
+
+async def post(service: Scheduler, kind: Kind, body: bytes, response: Response, wait: float) -> AnyReport:
+    report = await run_in_threadpool(service.submit, kind, body)
+    response.headers["Location"] = f"/v1/{kind}s/{report.id}"
+    if wait:
+        await until_ended(service, report.id, wait)
+        report = await run_in_threadpool(
+            lambda: stored_job(service, report.id) if kind == "job" else stored_sweep(service, report.id)
+        )
+    if report.state in ("done", "cancelled"):
+        response.status_code = 200
+    return report

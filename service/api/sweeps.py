@@ -1,0 +1,51 @@
+"""The routes under /v1/sweeps."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+from fastapi.concurrency import run_in_threadpool
+
+from crossplace.service.api import runs
+from crossplace.service.api.dependencies import Body, RunId, Service, Wait, Wanted
+from crossplace.service.listings import SweepPage
+from crossplace.service.store.runs import AnyReport
+from crossplace.service.sweep.schema import SweepReport
+
+router = APIRouter(prefix="/v1/sweeps", tags=["sweeps"], responses=runs.PROBLEMS)
+
+WithCells = Annotated[bool, Query(description="`false` leaves out the cells, which are most of the answer.")]
+
+
+@router.post("", **runs.posting("Sweep", SweepReport))
+async def post_sweep(body: Body, service: Service, response: Response, wait: Wait = 0) -> AnyReport:
+    """Try many hard cases. The sweep is stored before it is acknowledged."""
+    return await runs.post(service, "sweep", body, response, wait)
+
+
+@router.get("")
+def list_sweeps(wanted: Wanted, service: Service) -> SweepPage:
+    """Newest first."""
+    return service.store.sweeps.page(wanted)
+
+
+@router.get("/{sweep_id}")
+async def get_sweep(sweep_id: RunId, service: Service, wait: Wait = 0, cells: WithCells = True) -> SweepReport:
+    """While it runs: its progress, and what it has found so far."""
+    await runs.until_ended(service, sweep_id, wait)
+    return await run_in_threadpool(runs.stored_sweep, service, sweep_id, cells)
+
+
+@router.post("/{sweep_id}/cancel")
+def cancel_sweep(sweep_id: RunId, service: Service) -> SweepReport:
+    """What it has found so far is kept. A sweep that has already ended stays as it is."""
+    runs.must_exist(service, "sweep", sweep_id)
+    service.cancel(sweep_id)
+    return runs.stored_sweep(service, sweep_id)
+
+
+@router.get("/{sweep_id}/request")
+def get_sweep_request(sweep_id: RunId, service: Service) -> Response:
+    """The sweep as it was posted."""
+    return Response(runs.stored_request(service, "sweep", sweep_id), media_type="application/json")

@@ -1,0 +1,156 @@
+"""The form for a new check: its fields from an op's declaration, and a job from what was typed in them."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, get_args
+
+from pydantic_core import from_json
+
+from crossplace.kernels.declare import Op
+from crossplace.kernels.errors import Refused
+from crossplace.service.job import Layout
+
+Typed = Mapping[str, list[str]]  # by field, whose name is its dotted path in the job
+
+_FILLS = {"uniform": ("low", "high"), "integers": ("low", "high"), "normal": ("mean", "std"), "constant": ("value",)}
+_SPARE_SLOTS = 2  # offered beyond the example's, by an op that takes any number
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    label: str
+    initial: str = ""
+    choices: Sequence[str] = ()
+    hint: str = ""
+
+
+@dataclass(frozen=True)
+class CheckForm:
+    op: Op
+    places: Sequence[str]  # those ticked at first
+    typed: Typed | None = None
+    refusal: Refused | None = None
+
+    @property
+    def inputs(self) -> dict[str, list[Field]]:
+        example = self.op.example_inputs()
+        slots = self.op.slots_for(max(len(example) + _SPARE_SLOTS, len(self.op.slots)))
+        return {slot.name: _tensor_fields(f"inputs.{slot.name}", example.get(slot.name, {})) for slot in slots}
+
+    @property
+    def attrs(self) -> list[Field]:
+        return [_attribute_field(attr, self.op.example_attrs) for attr in self.op.describe()["attrs"]]
+
+    @property
+    def settings(self) -> list[Field]:
+        orders = [str(order) for order in range(self.op.max_order + 1)]
+        return [
+            Field("dtype", "Dtype", "float32", self.op.dtypes),
+            Field("order", "Up to order", orders[:2][-1], orders),
+            Field("seed", "Seed", "0"),
+            Field("name", "Name"),
+            Field("labels", "Labels", hint="commit=4f2a, driver=550"),
+        ]
+
+    @property
+    def ticked(self) -> Sequence[str]:
+        return self.places if self.typed is None else self.typed.get("places", [])
+
+    def value(self, of: Field) -> str:
+        return of.initial if self.typed is None else first(self.typed, of.name)
+
+    @property
+    def at_fault(self) -> str | None:
+        """The field or group nearest to what was refused; "" for the form as a whole."""
+        if self.refusal is None:
+            return None
+        fields = [*self.attrs, *self.settings, *(one for group in self.inputs.values() for one in group)]
+        names = {"places", "attrs", "inputs", *(f"inputs.{slot}" for slot in self.inputs), *(f.name for f in fields)}
+        path = re.sub(r"^(inputs\.[^.]+)\.(mean|value|std)$", _parameter_field, self.refusal.field).split(".")
+        return next((name for n in range(len(path), 0, -1) if (name := ".".join(path[:n])) in names), "")
+
+    def job(self) -> dict[str, Any]:
+        typed = self.typed or {}
+        inputs = {slot: _tensor(typed, f"inputs.{slot}") for slot in self.inputs}
+        attrs = {one.label: _value(text) for one in self.attrs if (text := first(typed, one.name))}
+        settings = {name: _value(text) for name in ("dtype", "order", "seed") if (text := first(typed, name))}
+        inputs = {slot: tensor for slot, tensor in inputs.items() if tensor}
+        return {"op": self.op.name, "inputs": inputs, "attrs": attrs, **settings, **run_fields(typed)}
+
+
+def first(typed: Typed, name: str) -> str:
+    return typed.get(name, [""])[0].strip()
+
+
+def words(text: str) -> list[str]:
+    return [word for word in re.split(r"[\s,×]+", text) if word]
+
+
+def run_fields(typed: Typed) -> dict[str, Any]:
+    """What the forms of a job and of a sweep both have."""
+    labels = _labels(filter(None, map(str.strip, first(typed, "labels").split(","))))
+    return {"places": typed.get("places", []), "name": first(typed, "name") or None, "labels": labels}
+
+
+def _labels(pairs: Iterable[str]) -> dict[str, str]:
+    labels = {}
+    for key, equals, value in (pair.partition("=") for pair in pairs):
+        if not equals:
+            raise Refused("labels", f"write each label as key=value, such as {key[:80]}=yes.")
+        labels[key.strip()] = value.strip()
+    return labels
+
+
+def _parameter_field(found: re.Match[str]) -> str:
+    return f"{found[1]}.{'high' if found[2] == 'std' else 'low'}"
+
+
+def _tensor_fields(path: str, example: Any) -> list[Field]:
+    spec = example if isinstance(example, dict) else {"data": example}
+    fill = spec.get("fill", "")
+    low, high = [*(str(spec.get(name, "")) for name in _FILLS[fill or "uniform"]), ""][:2]
+    shape = "" if "shape" not in spec else ", ".join(map(str, spec["shape"])) or "[]"
+    return [
+        Field(f"{path}.shape", "Shape", shape, hint="none"),
+        Field(f"{path}.fill", "Fill", fill, ["", *_FILLS]),
+        Field(f"{path}.low", "Low, mean or value", low),
+        Field(f"{path}.high", "High or std", high),
+        Field(f"{path}.layout", "Layout", spec.get("layout", "contiguous"), get_args(get_args(Layout)[0])),
+        Field(f"{path}.data", "Or exact values", json.dumps(spec["data"]) if "data" in spec else "", hint="[1, 2.5]"),
+    ]
+
+
+def _attribute_field(attr: dict[str, Any], example: Mapping[str, Any]) -> Field:
+    value = example.get(attr["name"], attr["default"])
+    initial = value if isinstance(value, str) else "" if value is None else json.dumps(value)
+    kinds = attr["type"].split(" or ")
+    choices = ["false", "true"] if kinds == ["boolean"] else [json.loads(kind) for kind in kinds if kind[0] == '"']
+    whole = len(choices) >= len(kinds)
+    return Field(f"attrs.{attr['name']}", attr["name"], initial, choices if whole else (), attr["type"])
+
+
+def _tensor(typed: Typed, path: str) -> dict[str, Any] | None:
+    shape, data, fill, layout = (first(typed, f"{path}.{part}") for part in ("shape", "data", "fill", "layout"))
+    laid_out = {"layout": layout} if layout not in ("", "contiguous") else {}
+    if data:
+        return {"data": _value(data), **laid_out}
+    if not shape:
+        return None
+    parameters = zip(_FILLS.get(fill, _FILLS["uniform"]), (first(typed, f"{path}.{end}") for end in ("low", "high")))
+    filled = {name: _value(text) for name, text in [("fill", fill), *parameters] if text}
+    return {"shape": [_value(length) for length in words(shape.strip("[]()").replace("x", " "))], **filled, **laid_out}
+
+
+def _value(text: str) -> Any:
+    """JSON, a list without its brackets, or else a word, which the job's schema takes or refuses."""
+    for attempt in (text, f"[{text}]"):
+        try:
+            return from_json(attempt)
+        except ValueError:
+            continue
+    return text

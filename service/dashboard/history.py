@@ -1,0 +1,45 @@
+"""One op on one place, run by run."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from crossplace.service.cells import BAD, GOOD, Sighting, badness, grouped
+from crossplace.service.dashboard import charts
+from crossplace.service.store.cells import CellStore, Onset
+
+
+@dataclass(frozen=True)
+class Entry:
+    worst: Sighting  # of the run's cells
+    went_bad: bool  # some cell failed that was good in the last run of this kind to judge it
+
+
+@dataclass(frozen=True)
+class History:
+    entries: list[Entry]  # oldest first
+
+    @staticmethod
+    def of(newest_first: Sequence[Sighting]) -> History:
+        entries, was_good = [], dict[tuple[str, str, int], bool]()
+        for cells in grouped(reversed(newest_first), lambda cell: cell.run_id).values():
+            judged = {(cell.kind, cell.dtype, cell.order): cell.verdict for cell in cells if cell.verdict != "skipped"}
+            went_bad = any(verdict in BAD and was_good.get(key) for key, verdict in judged.items())
+            was_good |= {key: verdict in GOOD for key, verdict in judged.items()}
+            entries.append(Entry(max(cells, key=badness), went_bad))
+        return History(entries)
+
+    @property
+    def plot(self) -> charts.Plot:
+        return charts.plot(len(self.entries), [1.0, *(entry.worst.budget_ratio for entry in self.entries)])
+
+    def points(self, kind: str) -> list[tuple[int, float | None]]:
+        cells = enumerate(entry.worst for entry in self.entries)
+        return [(step, cell.budget_ratio) for step, cell in cells if cell.kind == kind and cell.verdict != "skipped"]
+
+
+def onsets(store: CellStore, standing: Sequence[Sighting]) -> list[list[Onset]]:
+    """Where each cell that is bad now went bad. Those that did so between the same two runs go together."""
+    found = [store.onset(cell) for cell in standing if cell.verdict in BAD]
+    return list(grouped(found, lambda one: (one.last_good and one.last_good.run_id, one.first_bad.run_id)).values())

@@ -1,0 +1,84 @@
+"""A job, arranged as its page shows it."""
+
+from __future__ import annotations
+
+import json
+import shlex
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from crossplace.service.cells import badness, grouped
+from crossplace.service.comparator.measure import Measure
+from crossplace.service.dashboard import charts
+from crossplace.service.parsing import parse_json
+from crossplace.service.report import Drift, Report, Result
+from crossplace.service.summaries import Element, PlaceSummary, Summaries
+
+_DIGITS = {"float64": 17, "float32": 9, "float16": 6, "bfloat16": 5}  # enough to tell neighbours apart
+
+
+@dataclass(frozen=True)
+class JobView:
+    report: Report
+    summaries: Summaries
+
+    @cached_property
+    def by_place(self) -> dict[str, list[Result]]:
+        """Worst first, both the places and their results."""
+        return grouped(sorted(self.report.results, key=badness, reverse=True), lambda result: result.place)
+
+    @cached_property
+    def by_tensor(self) -> dict[str, dict[str, Result]]:
+        groups = grouped(self.report.results, lambda result: result.tensor)
+        return {tensor: {result.place: result for result in results} for tensor, results in groups.items() if tensor}
+
+    def summary(self, result: Result) -> PlaceSummary | None:
+        tensor = self.summaries.get(result.tensor)
+        return tensor.places.get(result.place) if tensor else None
+
+    def close_ups(self, place: str | None = None, tensor: str | None = None) -> list[Result]:
+        """The results whose elements can be shown, worst first."""
+        matching = (r for r in self.report.results if place in (None, r.place) and tensor in (None, r.tensor))
+        return sorted(filter(self.summary, matching), key=badness, reverse=True)
+
+    def gaps(self, tensor: str) -> dict[str, dict[str, float]]:
+        """The largest relative error between each two places, the reference among them."""
+        places = self.summaries[tensor].places if tensor in self.summaries else {}
+        pairs = {("reference", place): summary.max_relative_error for place, summary in places.items()}
+        pairs |= {diff.places: diff.max_relative_error for diff in self.report.diffs if diff.tensor == tensor}
+        grid: dict[str, dict[str, float]] = {}
+        for (first, second), error in pairs.items():
+            grid.setdefault(first, {})[second] = grid.setdefault(second, {})[first] = error
+        return dict(sorted(grid.items(), key=lambda row: row[0] != "reference"))
+
+    def emulated(self, place: str) -> bool:
+        return any(result.emulated for result in self.by_place.get(place, []))
+
+    def number(self, value: float) -> str:
+        return str(value) if isinstance(value, int) else f"{value:.{_DIGITS.get(self.report.dtype, 9)}g}"
+
+    def outside(self, element: Element, place: str, result: Result) -> bool:
+        if isinstance(element.want, int):
+            return element.got[place] != element.want
+        got, want, budget = (np.array([value], float) for value in (element.got[place], element.want, element.budget))
+        with np.errstate(all="ignore"):
+            return Measure(got, want, budget, self.report.dtype, result.order > 0).ratio > 1
+
+    def drifts(self) -> dict[str, tuple[charts.Plot, list[Drift]]]:
+        """By tensor."""
+        plots = {}
+        for tensor, drifts in grouped(self.report.drift, lambda drift: drift.tensor).items():
+            curves = [drift.max_relative_error for drift in drifts]
+            plots[tensor] = charts.plot(max(map(len, curves)), (error for curve in curves for error in curve)), drifts
+        return plots
+
+
+def curl_command(base_url: str, collection: str, run_id: str, body: bytes | None) -> str:
+    """A POSIX shell command that posts a request again. One too large to spell out is piped from the service."""
+    url = f"{base_url}v1/{collection}"
+    post = ["curl", f"{url}?wait=60", "--data-binary"]
+    if body is None:
+        return f"{shlex.join(['curl', '-s', f'{url}/{run_id}/request'])} | {shlex.join([*post, '@-'])}"
+    return shlex.join([*post, json.dumps(parse_json(body))])  # all ASCII: no text of a user's can steer a terminal

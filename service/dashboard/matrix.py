@@ -1,0 +1,102 @@
+"""Ops down and places across, each worst first."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field
+
+from crossplace.kernels.catalogue import all_ops
+from crossplace.kernels.formats import INTEGERS
+from crossplace.service.cells import Sighting, badness, grouped
+from crossplace.service.job import Caseless, DType, Name, Order
+from crossplace.service.listings import Filter
+from crossplace.service.report import SEVERITY, Verdict
+
+DTYPES = ("float64", "float32", "float16", "bfloat16", *INTEGERS)
+
+
+class MatrixFilter(Filter):
+    family: Name | None = None
+    place: Name | None = None
+    dtype: DType | None = None
+    order: Order | None = None
+    verdict: Annotated[Verdict, Caseless] | None = None
+    label: Annotated[str, Field(max_length=2201, pattern=r"^[^\x00]*$")] | None = None
+
+
+@dataclass(frozen=True)
+class Box:
+    """One op on one place."""
+
+    worst: Sighting
+    cells: dict[tuple[str, int], Sighting]  # by dtype and order
+
+    @staticmethod
+    def of(cells: Sequence[Sighting]) -> Box:
+        return Box(max(cells, key=badness), {(cell.dtype, cell.order): cell for cell in cells})
+
+
+@dataclass(frozen=True)
+class Row:
+    op: str
+    family: str
+    boxes: dict[str, Box]  # by place
+
+
+@dataclass(frozen=True)
+class Column:
+    place: str
+    emulated: bool
+    worst: dict[Verdict, list[Sighting]]  # of each op, worst first
+
+    @property
+    def verdict(self) -> Verdict | None:
+        return next(iter(self.worst), None)
+
+
+@dataclass(frozen=True)
+class Matrix:
+    rows: list[Row]
+    columns: list[Column]
+    split: dict[str, list[int]]  # the orders shown of each dtype
+    untested: list[str]  # the ops with no cell
+
+    @staticmethod
+    def of(cells: Iterable[Sighting], places: Iterable[str] = (), wanted: MatrixFilter | None = None) -> Matrix:
+        """`places` get a column though they have no cell."""
+        wanted = wanted or MatrixFilter()
+        family_of = families()
+        by_op = grouped(cells, lambda cell: cell.op)
+        rows = [
+            Row(op, family_of.get(op, ""), {p: Box.of(on) for p, on in grouped(found, lambda c: c.place).items()})
+            for op, found in sorted(by_op.items())
+            if wanted.family in (None, family_of.get(op)) and wanted.verdict in (None, *(c.verdict for c in found))
+        ]
+        rows.sort(
+            key=lambda row: sorted((badness(box.worst)[0] for box in row.boxes.values()), reverse=True), reverse=True
+        )
+        names = dict.fromkeys([*places, *sorted({place for row in rows for place in row.boxes})])
+        columns = [_column(place, rows) for place in names if wanted.place in (None, place)]
+        columns.sort(key=lambda column: SEVERITY.index(column.verdict) if column.verdict else -1, reverse=True)
+        seen = {key for row in rows for box in row.boxes.values() for key in box.cells}
+        split = {dtype: _orders(dtype, wanted) for dtype in DTYPES if any(dtype == one for one, _ in seen)}
+        untested = [op for op, family in family_of.items() if op not in by_op and wanted.family in (None, family)]
+        return Matrix(rows, columns, split, sorted(untested))
+
+
+def families() -> dict[str, str]:
+    """By op."""
+    return {op.name: op.family for op in all_ops()}
+
+
+def _orders(dtype: str, wanted: MatrixFilter) -> list[int]:
+    return [0] if dtype in INTEGERS else [0, 1, 2, 3] if wanted.order is None else [wanted.order]
+
+
+def _column(place: str, rows: Sequence[Row]) -> Column:
+    worst = [row.boxes[place].worst for row in rows if place in row.boxes]
+    worst.sort(key=lambda cell: badness(cell)[0], reverse=True)
+    return Column(place, any(cell.emulated for cell in worst), grouped(worst, lambda cell: cell.verdict))

@@ -1,0 +1,104 @@
+"""The forms and buttons that start or cancel a run."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from typing import Annotated, Any, Literal
+from urllib.parse import parse_qs
+
+from fastapi import APIRouter, Depends, Request, Response
+from fastapi.responses import RedirectResponse
+
+from crossplace.kernels.catalogue import all_ops, find_op
+from crossplace.kernels.errors import Refused
+from crossplace.service.api.dependencies import Body, RunId, Service
+from crossplace.service.api.runs import must_exist, stored_request
+from crossplace.service.cells import grouped
+from crossplace.service.dashboard.check_form import CheckForm, Typed, first, run_fields, words
+from crossplace.service.dashboard.matrix import DTYPES
+from crossplace.service.dashboard.rendering import page
+from crossplace.service.listings import Kind
+from crossplace.service.scheduler import Scheduler
+
+router = APIRouter()
+
+Collection = Literal["jobs", "sweeps"]
+_KINDS: dict[Collection, Kind] = {"jobs": "job", "sweeps": "sweep"}
+
+
+def _typed(body: Body) -> Typed:
+    try:
+        return parse_qs(body.decode(), max_num_fields=10_000)
+    except ValueError:
+        raise Refused("", "this is not one of the dashboard's forms. Post JSON to /v1/jobs or /v1/sweeps.") from None
+
+
+Form = Annotated[Typed, Depends(_typed)]
+
+
+@router.get("/new")
+def check_page(request: Request, service: Service, op: str = "matmul") -> Response:
+    return _check_page(request, service, CheckForm(find_op(op), service.pool.defaults))
+
+
+@router.post("/new")
+def post_check(request: Request, typed: Form, service: Service, op: str) -> Response:
+    form = CheckForm(find_op(op), service.pool.defaults, typed)
+    try:
+        return _see(f"/jobs/{_start(service, 'job', form.job())}")
+    except Refused as refusal:
+        return _check_page(request, service, dataclasses.replace(form, refusal=refusal))
+
+
+@router.get("/new-sweep")
+def sweep_page(request: Request, service: Service, ops: str = "") -> Response:
+    return _sweep_page(request, service, {"ops": [ops], "places": service.pool.defaults, "effort": ["normal"]})
+
+
+@router.post("/new-sweep")
+def post_sweep(request: Request, typed: Form, service: Service) -> Response:
+    try:
+        choices = {"ops": words(first(typed, "ops")), "dtypes": typed.get("dtypes"), "effort": first(typed, "effort")}
+        sweep = {name: value for name, value in choices.items() if value} | run_fields(typed)
+        return _see(f"/sweeps/{_start(service, 'sweep', sweep)}")
+    except Refused as refusal:
+        return _sweep_page(request, service, typed, refusal)
+
+
+@router.post("/quick-sweep")
+def post_quick_sweep(service: Service) -> Response:
+    _start(service, "sweep", {"effort": "quick", "name": "Quick sweep"})
+    return _see("/")
+
+
+@router.post("/{collection}/{run_id}/again")
+def run_again(collection: Collection, run_id: RunId, service: Service) -> Response:
+    kind = _KINDS[collection]
+    return _see(f"/{collection}/{service.submit(kind, stored_request(service, kind, run_id)).id}")
+
+
+@router.post("/{collection}/{run_id}/cancel")
+def cancel(collection: Collection, run_id: RunId, service: Service) -> Response:
+    must_exist(service, _KINDS[collection], run_id)
+    service.cancel(run_id)
+    return _see(f"/{collection}/{run_id}")
+
+
+def _check_page(request: Request, service: Scheduler, form: CheckForm) -> Response:
+    ops, status = grouped(all_ops(), lambda op: op.family), 422 if form.refusal else 200
+    return page(request, "new_check.html", status=status, form=form, ops=ops, places=service.pool.names)
+
+
+def _sweep_page(request: Request, service: Scheduler, typed: Typed, refusal: Refused | None = None) -> Response:
+    status, places = 422 if refusal else 200, service.pool.names
+    return page(request, "new_sweep.html", status=status, typed=typed, refusal=refusal, places=places, dtypes=DTYPES)
+
+
+def _start(service: Scheduler, kind: Kind, document: dict[str, Any]) -> str:
+    given = {name: value for name, value in document.items() if value not in (None, {})}
+    return service.submit(kind, json.dumps(given).encode()).id
+
+
+def _see(path: str) -> Response:
+    return RedirectResponse(path, 303)

@@ -1,0 +1,90 @@
+"""The pages that look across runs: the matrix, history, comparison and places."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+
+from crossplace.kernels.errors import Refused, unknown
+from crossplace.service.api.compare import Side, get_comparison
+from crossplace.service.api.dependencies import Service
+from crossplace.service.cells import badness
+from crossplace.service.comparison import HEADINGS
+from crossplace.service.dashboard.history import History, onsets
+from crossplace.service.dashboard.matrix import DTYPES, Matrix, MatrixFilter, families
+from crossplace.service.dashboard.rendering import page
+from crossplace.service.job import DType, Name, Order
+from crossplace.service.listings import Filter, RunFilter, list_places
+
+router = APIRouter()
+
+_RUNS_IN_HISTORY = 100
+
+
+class HistoryFilter(Filter):
+    op: Name
+    place: Name
+    dtype: DType | None = None
+    order: Order | None = None
+
+
+@router.get("/")
+def matrix_page(request: Request, wanted: Annotated[MatrixFilter, Query()], service: Service) -> Response:
+    known = sorted(set(families().values()))
+    if wanted.family not in (None, *known):
+        raise unknown("family", "family", str(wanted.family), known)
+    if wanted.label and "=" not in wanted.label:
+        raise Refused("label", "write the label as key=value, such as commit=4f2a.")
+    store = service.store
+    live = store.runs.busy()  # read first, so that a page which is not live has everything
+    sweeping = store.sweeps.page(RunFilter(state="running")).sweeps
+    cells = store.cells.standing(wanted.label, place=wanted.place, dtype=wanted.dtype, order=wanted.order)
+    matrix = Matrix.of(cells, service.pool.defaults, wanted)
+    return page(
+        request, "matrix.html", live=live, matrix=matrix, wanted=wanted, families=known, dtypes=DTYPES, sweeps=sweeping
+    )
+
+
+@router.get("/history")
+def history_page(request: Request, wanted: Annotated[HistoryFilter, Query()], service: Service) -> Response:
+    cells, where = service.store.cells, wanted.model_dump()
+    standing = sorted(cells.standing(**where), key=badness, reverse=True)
+    history = History.of(cells.history(_RUNS_IN_HISTORY, **where))
+    return page(
+        request,
+        "history.html",
+        wanted=wanted,
+        matrix=Matrix.of(standing, wanted=MatrixFilter(order=wanted.order)),
+        history=history,
+        onsets=onsets(cells, standing),
+        dtypes=DTYPES,
+    )
+
+
+@router.get("/compare")
+def compare_page(request: Request, service: Service, before: Side = "", after: Side = "") -> Response:
+    comparison = refusal = None
+    try:
+        comparison = get_comparison(before.strip(), after.strip(), service) if before and after else None
+    except Refused as error:
+        refusal = error
+    sweeps, jobs = service.store.sweeps.page(RunFilter()).sweeps, service.store.jobs.page(RunFilter()).jobs
+    labels = dict.fromkeys(f"{key}={value}" for run in (*sweeps, *jobs) for key, value in run.labels.items())
+    return page(
+        request,
+        "compare.html",
+        status=422 if refusal else 200,
+        sides={"before": before, "after": after},
+        comparison=comparison,
+        refusal=refusal,
+        headings=HEADINGS,
+        sweeps=sweeps,
+        recent_labels=labels,
+    )
+
+
+@router.get("/places")
+def places_page(request: Request, service: Service) -> Response:
+    places, queues = list_places(service.pool), service.store.runs.queues()
+    return page(request, "places.html", live=bool(queues), places=places, queues=queues)

@@ -1,0 +1,78 @@
+"""The pages of jobs and of sweeps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from fastapi import APIRouter, Request, Response
+
+from crossplace.service.api.dependencies import RunId, Service, Wanted
+from crossplace.service.api.runs import stored_job, stored_sweep
+from crossplace.service.cells import sightings
+from crossplace.service.dashboard.job_view import JobView, curl_command
+from crossplace.service.dashboard.matrix import Matrix
+from crossplace.service.dashboard.rendering import page
+from crossplace.service.listings import RunSummary
+from crossplace.service.store.runs import AnyReport
+from crossplace.service.sweep.summary import faults
+
+router = APIRouter()
+
+_SPELT_OUT = 20_000  # bytes of a request, in a curl command
+
+
+@router.get("/jobs")
+def jobs_page(request: Request, wanted: Wanted, service: Service) -> Response:
+    found = service.store.jobs.page(wanted)
+    return page(request, "jobs.html", live=_under_way(found.jobs), found=found, wanted=wanted)
+
+
+@router.get("/sweeps")
+def sweeps_page(request: Request, wanted: Wanted, service: Service) -> Response:
+    found = service.store.sweeps.page(wanted)
+    return page(request, "sweeps.html", live=_under_way(found.sweeps), found=found, wanted=wanted)
+
+
+@router.get("/jobs/{job_id}")
+def job_page(
+    request: Request,
+    job_id: RunId,
+    service: Service,
+    place: str | None = None,
+    tensor: str | None = None,
+    axes: str | None = None,
+) -> Response:
+    job = JobView(stored_job(service, job_id), service.store.jobs.summaries(job_id))
+    return page(
+        request,
+        "job.html",
+        live=_under_way([job.report]),
+        job=job,
+        listing=service.store.jobs.listing(job_id),
+        shown=job.close_ups(place, tensor)[:1],
+        axes=axes,
+        curl=_curl(request, service, "jobs", job_id),
+    )
+
+
+@router.get("/sweeps/{sweep_id}")
+def sweep_page(request: Request, sweep_id: RunId, service: Service) -> Response:
+    sweep = stored_sweep(service, sweep_id)
+    return page(
+        request,
+        "sweep.html",
+        live=_under_way([sweep]),
+        sweep=sweep,
+        listing=service.store.sweeps.listing(sweep_id),
+        faults=faults(sweep.findings),
+        matrix=Matrix.of(sightings(sweep)),
+        curl=_curl(request, service, "sweeps", sweep_id),
+    )
+
+
+def _under_way(runs: Iterable[RunSummary | AnyReport]) -> bool:
+    return any(run.state in ("queued", "running") for run in runs)
+
+
+def _curl(request: Request, service: Service, collection: str, run_id: str) -> str:
+    return curl_command(str(request.base_url), collection, run_id, service.store.runs.request(run_id, _SPELT_OUT))

@@ -1,0 +1,30 @@
+"""One file that shows jobs or a sweep with no service, no script and no network."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+from collections.abc import Mapping, Sequence
+
+from crossplace.service.cells import sightings
+from crossplace.service.dashboard.job_view import JobView
+from crossplace.service.dashboard.matrix import Matrix
+from crossplace.service.dashboard.templating import STATIC, templates
+from crossplace.service.sweep.schema import SweepReport
+from crossplace.service.sweep.summary import faults
+
+
+def jobs_report(jobs: Sequence[JobView]) -> str:
+    return _render("report_of_jobs.html", jobs=jobs)
+
+
+def sweep_report(sweep: SweepReport, smallest: Mapping[int, JobView]) -> str:
+    """`smallest` has the job to show for a fault, by the fault's number."""
+    matrix = Matrix.of(sightings(sweep))
+    return _render("report_of_sweep.html", sweep=sweep, faults=faults(sweep.findings), matrix=matrix, smallest=smallest)
+
+
+def _render(template: str, **values: object) -> str:
+    style = (STATIC / "style.css").read_text("utf-8")
+    digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
+    return templates.get_template(template).render(values, served=False, live=False, style=style, style_digest=digest)

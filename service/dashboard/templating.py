@@ -1,0 +1,37 @@
+"""The templates, which the service and the self-contained reports share."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from urllib.parse import urlencode
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from crossplace.service import wording
+from crossplace.service.cells import BAD
+from crossplace.service.dashboard import charts
+
+STATIC = Path(__file__).parent / "static"
+
+
+def link(path: str, /, **query: object) -> str:
+    given = urlencode({name: value for name, value in query.items() if value not in (None, "")}, doseq=True)
+    return f"{path}?{given}" if given else path
+
+
+templates = Environment(
+    loader=FileSystemLoader(STATIC.with_name("templates")),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+templates.globals.update(link=link, charts=charts, meanings=wording.MEANINGS, BAD=BAD)
+templates.filters.update(
+    figure=wording.figure,
+    notes=wording.notes,
+    budgets=wording.budgets,
+    counted=wording.counted,
+    json=lambda value: json.dumps(value, ensure_ascii=False),
+)

@@ -1,0 +1,116 @@
+"""Cells across runs: the latest of each, one op's history on a place, and all those of a run or a label."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, Connection, Engine, Select, Table, and_, delete, func, select
+from sqlalchemy.dialects import postgresql, sqlite
+
+from crossplace.service.cells import BAD, GOOD, Key, Sighting, key_of, standing
+from crossplace.service.store.search import digest, digests
+from crossplace.service.store.tables import cells, labels, latest, runs
+from crossplace.service.sweep.schema import Cell
+
+_KEY = [cells.c[name] for name in Key._fields]
+_SIGHTINGS: Select[Any] = select(
+    cells.c.body, cells.c.kind, cells.c.job_id, runs.c.id.label("run_id"), runs.c.created_at.label("at")
+).join_from(cells, runs)
+
+
+class Onset(NamedTuple):
+    """Where a cell went bad. `last_good` is None if it never was good."""
+
+    last_good: Sighting | None
+    first_bad: Sighting
+
+
+class CellStore:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def standing(self, label: str | None = None, **where: str | int | None) -> list[Sighting]:
+        """Among the runs with `label`, which is `key=value`. `where` takes an op, a place, a dtype and an order."""
+        same = and_(*(latest.c[name] == cells.c[name] for name in ("run", *Key._fields)))
+        scope = latest.c.scope == (digest(label) if label else "")
+        found = self._read(_SIGHTINGS.join(latest, same).where(scope, *_matching(latest, where)))
+        return standing(sorted(found, key=lambda cell: (cell.at is None, cell.at)))
+
+    def history(self, limit: int, **where: str | int | None) -> list[Sighting]:
+        """The cells of the last `limit` runs that match, newest first."""
+        recent = select(cells.c.run).distinct().where(*_matching(cells, where)).order_by(cells.c.run.desc())
+        query = _SIGHTINGS.where(*_matching(cells, where), cells.c.run.in_(recent.limit(limit).correlate(None)))
+        return list(self._read(query.order_by(cells.c.run.desc())))
+
+    def onset(self, bad: Sighting) -> Onset:
+        """The start of the failures that lead up to `bad`. Jobs and sweeps differ in rigour, so it keeps to one."""
+        alike = _SIGHTINGS.where(*_matching(cells, key_of(bad)._asdict()), cells.c.kind == bad.kind)
+        good = alike.where(cells.c.verdict.in_(GOOD), cells.c.run < _serial(bad.run_id))
+        last_good = next(iter(list(self._read(good.order_by(cells.c.run.desc()).limit(1)))), None)
+        since = alike.where(cells.c.verdict.in_(BAD), cells.c.run > _serial(last_good.run_id if last_good else ""))
+        (first_bad,) = self._read(since.order_by(cells.c.run).limit(1))
+        return Onset(last_good, first_bad)
+
+    def of_run(self, run_id: str) -> Iterator[Sighting]:
+        return self._read(_SIGHTINGS.where(runs.c.id == run_id))
+
+    def of_label(self, label: str) -> Iterator[Sighting]:
+        labelled = _SIGHTINGS.join(labels, labels.c.run == cells.c.run).where(labels.c.digest == digest(label))
+        return self._read(labelled.order_by(labels.c.run))
+
+    def _read(self, query: Select[Any]) -> Iterator[Sighting]:
+        with self._engine.connect() as db:
+            for row in db.execute(query):
+                yield Sighting(**row.body, kind=row.kind, run_id=row.run_id, job_id=row.job_id, at=row.at)
+
+
+def keep(
+    db: Connection, run: int, run_labels: Mapping[str, str], found: Sequence[Sighting], *, only_new: bool = False
+) -> None:
+    """Write a run's cells, over any that it wrote before."""
+    stored = _keys(db, run) if only_new else set()
+    new = {position: cell for position, cell in enumerate(found) if key_of(cell) not in stored}
+    if not new:
+        return
+    keys = [{"run": run, "kind": cell.kind, **key_of(cell)._asdict()} for cell in new.values()]
+    rows = [
+        key | {"position": position, "verdict": cell.verdict, "job_id": cell.job_id, "body": _body(cell)}
+        for key, (position, cell) in zip(keys, new.items())
+    ]
+    _upsert(db, cells, rows)
+    _upsert(db, latest, [key | {"scope": scope} for scope in ("", *digests(run_labels).values()) for key in keys])
+
+
+def forget_others(db: Connection, run: int, found: Sequence[Sighting]) -> None:
+    """A sweep that was resumed may cover less than it did before, if a kernel file has changed."""
+    for key in _keys(db, run) - set(map(key_of, found)):
+        for table in (cells, latest):
+            db.execute(delete(table).where(table.c.run == run, *_matching(table, key._asdict())))
+
+
+def _keys(db: Connection, run: int) -> set[Key]:
+    return {Key(*row) for row in db.execute(select(*_KEY).where(cells.c.run == run))}
+
+
+def _body(cell: Sighting) -> dict[str, Any]:
+    return cell.model_dump(mode="json", include=set(Cell.model_fields))
+
+
+def _upsert(db: Connection, table: Table, rows: list[dict[str, Any]]) -> None:
+    """Replace rows, unless a later run wrote them. Writers lock rows in one order, so none waits on another's wait."""
+    insert = postgresql.insert(table) if db.dialect.name == "postgresql" else sqlite.insert(table)
+    key = table.primary_key.columns.keys()
+    values = {column.name: insert.excluded[column.name] for column in table.c if not column.primary_key}
+    upsert = insert.on_conflict_do_update(index_elements=key, set_=values, where=insert.excluded.run >= table.c.run)
+    db.execute(upsert, sorted(rows, key=lambda row: [row[name] for name in key]))
+
+
+def _matching(table: Table, where: Mapping[str, str | int | None]) -> list[ColumnElement[bool]]:
+    return [table.c[name] == value for name, value in where.items() if value is not None]
+
+
+def _serial(run_id: str) -> ColumnElement[int]:
+    """0 if there is no such run."""
+    other = runs.alias()
+    return func.coalesce(select(other.c.serial).where(other.c.id == run_id).scalar_subquery(), 0)

@@ -1,0 +1,152 @@
+"""The life of a job or a sweep. Each change of state is one guarded UPDATE, so repeating it is harmless."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, Engine, Table, delete, func, insert, select, update
+
+from crossplace.service.cells import grouped
+from crossplace.service.listings import Kind
+from crossplace.service.report import Report, Result, worst_of
+from crossplace.service.store.search import digests
+from crossplace.service.store.tables import labels, reports, requests, run_places, runs
+from crossplace.service.sweep.schema import Cell, SweepReport
+
+AnyReport = Report | SweepReport
+
+_LISTED = {"name", "labels", "dtype", "order", "effort", "progress", "counts"}
+_UNFINISHED = runs.c.state.in_(["queued", "running"])
+
+
+class Started(NamedTuple):
+    body: bytes
+    attempts: int
+
+
+class Waiting(NamedTuple):
+    id: str
+    kind: Kind
+    places: list[str]
+
+
+class RunStore:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def add(self, report: AnyReport, body: bytes, places: Iterable[str]) -> None:
+        """Keep a queued run: its report so far, and the request as it was posted."""
+        with self._engine.begin() as db:
+            create(db, report, body, places)
+
+    def start(self, run_id: str) -> Started | None:
+        """Mark a run as running. None if it has already ended."""
+        with self._engine.begin() as db:
+            run = _advance(db, run_id, state="running", attempts=runs.c.attempts + 1)
+            if run is None:
+                return None
+            query = select(requests.c.body, runs.c.attempts).join_from(requests, runs).where(runs.c.serial == run)
+            return Started(*db.execute(query).one())
+
+    def put_back(self, run_id: str) -> None:
+        """Queue a run again after a clean stop, which does not count as an attempt."""
+        with self._engine.begin() as db:
+            _advance(db, run_id, state="queued", attempts=runs.c.attempts - 1)
+
+    def cancel(self, run_id: str) -> None:
+        with self._engine.begin() as db:
+            _advance(db, run_id, state="cancelled", finished_at=datetime.now(UTC))
+
+    def recover(self) -> list[Waiting]:
+        """Queue again what was running when the service died. Gives all that is queued, oldest first."""
+        with self._engine.begin() as db:
+            db.execute(update(runs).where(runs.c.state == "running").values(state="queued"))
+        return self.unfinished()
+
+    def unfinished(self) -> list[Waiting]:
+        query = select(runs.c.id, runs.c.kind, run_places.c.place).outerjoin_from(runs, run_places).where(_UNFINISHED)
+        with self._engine.connect() as db:
+            found = grouped(db.execute(query.order_by(runs.c.serial)), lambda row: (row.id, row.kind))
+        return [Waiting(*run, [row.place for row in rows if row.place]) for run, rows in found.items()]
+
+    def queues(self) -> Counter[tuple[str, Kind]]:
+        """How many jobs and sweeps have yet to end, by place and kind."""
+        return Counter((place.lower(), run.kind) for run in self.unfinished() for place in run.places)
+
+    def busy(self) -> bool:
+        with self._engine.connect() as db:
+            return db.execute(select(runs.c.serial).where(_UNFINISHED).limit(1)).first() is not None
+
+    def kind_of(self, run_id: str) -> Kind | None:
+        with self._engine.connect() as db:
+            return db.execute(select(runs.c.kind).where(runs.c.id == run_id)).scalar()
+
+    def request(self, run_id: str, max_bytes: int | None = None) -> bytes | None:
+        query = select(requests.c.body).join_from(requests, runs).where(runs.c.id == run_id)
+        if max_bytes is not None:
+            query = query.where(func.length(requests.c.body) <= max_bytes)
+        with self._engine.connect() as db:
+            return db.execute(query).scalar()
+
+
+def create(db: Connection, report: AnyReport, body: bytes, places: Iterable[str], sweep_id: str | None = None) -> None:
+    kind = {"kind": "job", "op": report.op} if isinstance(report, Report) else {"kind": "sweep"}
+    new = insert(runs).values(
+        **kind, id=report.id, state="queued", sweep_id=sweep_id, attempts=0, created_at=datetime.now(UTC)
+    )
+    run = db.execute(new.values(about=_about(report)).returning(runs.c.serial)).scalar_one()
+    insert_rows(db, requests, run, [{"body": body}])
+    insert_rows(db, reports, run, [{"body": _body(report)}])
+    insert_rows(db, labels, run, [{"key": key, "digest": digest} for key, digest in digests(report.labels).items()])
+    insert_rows(db, run_places, run, [{"place": place, "emulated": False} for place in set(places)])
+
+
+def record(db: Connection, report: AnyReport) -> int | None:
+    """Keep a report, final or not, and give the run's serial. None if the run had ended: the first ending stands."""
+    done = report.state == "done"
+    ending = {"state": "done", "verdict": report.verdict, "finished_at": datetime.now(UTC)} if done else {}
+    run = _advance(db, report.id, about=_about(report), **ending)
+    if run is not None:
+        db.execute(update(reports).where(reports.c.run == run).values(body=_body(report)))
+        if done:
+            _replace_places(db, run, report.results if isinstance(report, Report) else report.cells)
+    return run
+
+
+def read(db: Connection, run_id: str, kind: Kind) -> tuple[int, dict[str, Any]] | None:
+    """A run's serial, and the fields of its report but for a sweep's cells."""
+    query = select(runs.c.serial, runs.c.state, reports.c.body).join_from(runs, reports)
+    row = db.execute(query.where(runs.c.id == run_id, runs.c.kind == kind)).first()
+    return None if row is None else (row.serial, row.body | {"state": row.state})
+
+
+def insert_rows(db: Connection, table: Table, run: int, rows: list[dict[str, Any]]) -> None:
+    if rows:
+        db.execute(insert(table), [{"run": run, **row} for row in rows])
+
+
+def _advance(db: Connection, run_id: str, **values: object) -> int | None:
+    """Update a run that has not ended, and give its serial."""
+    change = update(runs).where(runs.c.id == run_id, runs.c.finished_at.is_(None)).values(**values)
+    return db.execute(change.returning(runs.c.serial)).scalar()
+
+
+def _about(report: AnyReport) -> dict[str, Any]:
+    return report.model_dump(mode="json", include=_LISTED)
+
+
+def _body(report: AnyReport) -> dict[str, Any]:
+    return report.model_dump(mode="json", exclude={"state", "cells"})
+
+
+def _replace_places(db: Connection, run: int, judged: Iterable[Result | Cell]) -> None:
+    """Those that were asked for give way to those that ran."""
+    rows = [
+        {"place": place, "verdict": worst_of(one.verdict for one in found), "emulated": any(o.emulated for o in found)}
+        for place, found in grouped(judged, lambda one: one.place).items()
+    ]
+    db.execute(delete(run_places).where(run_places.c.run == run))
+    insert_rows(db, run_places, run, rows)

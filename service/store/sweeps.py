@@ -1,0 +1,51 @@
+"""A sweep's report as it grows, and the jobs that show its findings."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+
+from sqlalchemy import Engine, select
+
+from crossplace.service.cells import sightings
+from crossplace.service.listings import RunFilter, SweepPage, SweepSummary
+from crossplace.service.store import cells, runs, search, tables
+from crossplace.service.store.jobs import Ending
+from crossplace.service.sweep.schema import SweepReport
+
+
+class SweepStore:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def record(self, report: SweepReport, evidence: Sequence[Ending] = ()) -> None:
+        """Keep the report so far, or the last one with a job for each finding, unless the sweep has ended."""
+        with self._engine.begin() as db:
+            run = runs.record(db, report)
+            if run is None:
+                return
+            found = sightings(report)
+            if report.state == "done":
+                cells.forget_others(db, run, found)
+            cells.keep(db, run, report.labels, found, only_new=report.state != "done")
+            for finding, ending in reversed(list(zip(report.findings, evidence))):  # so the worst is listed first
+                # It fills no cell: the sweep's own stands for many more cases.
+                runs.create(db, ending.report, json.dumps(finding.job).encode(), [], report.id)
+                ending.keep(db)
+
+    def report(self, sweep_id: str, *, with_cells: bool = True) -> SweepReport | None:
+        with self._engine.connect() as db:
+            found = runs.read(db, sweep_id, "sweep")
+            if found is None:
+                return None
+            query = select(tables.cells.c.body).where(tables.cells.c.run == found[0]).order_by(tables.cells.c.position)
+            return SweepReport(**found[1], cells=list(db.scalars(query)) if with_cells else [])
+
+    def listing(self, sweep_id: str) -> SweepSummary:
+        with self._engine.connect() as db:
+            return SweepSummary(**search.one(db, sweep_id))
+
+    def page(self, wanted: RunFilter) -> SweepPage:
+        with self._engine.connect() as db:
+            found, cursor = search.page(db, "sweep", wanted)
+        return SweepPage(sweeps=[SweepSummary(**fields) for fields in found], next_cursor=cursor)
