@@ -13,6 +13,7 @@ from types import ModuleType
 from crossplace.kernels.errors import Refused, unknown
 from crossplace.kernels.user_files import digest_of
 from crossplace.workers import places
+from crossplace.workers.native import sources
 from crossplace.workers.place import Place
 
 DEFAULT_PLACES = ("cpu", "cuda", "xpu")
@@ -75,6 +76,10 @@ def address_of(argument: str) -> Address:
         return Address(place_name(argument, list(built_in_names())))
     if not path.is_file():
         raise Refused("", f"there is no kernel file {argument}")
+    return Address(file_place_name(path), str(path.parent.resolve() / path.name))  # a link keeps its suffix
+
+
+def file_place_name(path: Path) -> str:
     if path.stem.lower() in (*built_in_names(), *RESERVED):
-        raise Refused("", f"{argument} would be the place {path.stem!r}, a name that is taken: rename the file")
-    return Address(path.stem, str(path.resolve()))
+        raise Refused("", f"{path} would be the place {path.stem!r}, a name that is taken: rename the file")
+    return path.stem

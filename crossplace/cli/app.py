@@ -6,11 +6,13 @@ from typing import Annotated
 
 import typer
 
-from crossplace.cli import check, doctor, new, ops, places, serve, sweep
+from crossplace.cli import check, diff, doctor, exchange, new, ops, places, serve, sweep
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (check.check, sweep.sweep, serve.serve, places.places, ops.ops, doctor.doctor, new.new):
+for command in (check.check, sweep.sweep, diff.diff, serve.serve, places.places, ops.ops, doctor.doctor, new.new):
     app.command()(command)
+app.command()(exchange.export)
+app.command("import")(exchange.import_results)
 
 
 def _show_version(asked: bool) -> None:

@@ -1,0 +1,124 @@
+"""What works on this machine, what is missing, and how to get it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from pydantic import BaseModel
+
+from crossplace.kernels.catalogue import find_op
+from crossplace.kernels.errors import Refused
+from crossplace.service import pipeline
+from crossplace.service.admission import admit
+from crossplace.service.limits import Limits
+from crossplace.service.parsing import parse_job
+from crossplace.service.report import Result, Verdict, worst_of
+from crossplace.workers.native import sources
+from crossplace.workers.native.build import find_compiler
+from crossplace.workers.place import Absent, Description
+from crossplace.workers.pool import Places
+
+_SHAPES = {"image": [3, 2, 6, 6], "filter": [4, 2, 3, 3], "w1": [16, 8], "b1": [8], "w2": [8, 5], "b2": [5]}
+NETWORK = {
+    "inputs": {name: {"shape": shape, "low": -0.5, "high": 0.5} for name, shape in _SHAPES.items()}
+    | {"label": [[4], [0], [2]]},
+    "program": [
+        {"op": "conv2d", "in": ["image", "filter"], "out": ["features"]},
+        {"op": "gelu", "in": ["features"], "out": ["active"]},
+        {"op": "avg_pool2d", "in": ["active"], "out": ["pooled"], "attrs": {"kernel_size": [2, 2]}},
+        {"op": "flatten", "in": ["pooled"], "out": ["flat"]},
+        {"op": "linear", "in": ["flat", "w1", "b1"], "out": ["hidden"]},
+        {"op": "tanh", "in": ["hidden"], "out": ["squashed"]},
+        {"op": "linear", "in": ["squashed", "w2", "b2"], "out": ["logits"]},
+        {"op": "softmax_with_cross_entropy", "in": ["logits", "label"], "out": ["losses"]},
+        {"op": "mean", "in": ["losses"], "out": ["loss"]},
+    ],
+    "fetch": ["loss"],
+    "order": 1,
+}
+
+
+class PlaceHealth(BaseModel):
+    place: str
+    verdict: Verdict  # skipped if it is absent
+    emulated: bool = False
+    checked: str = ""  # what was run
+    notes: list[str] = []  # what did not pass, or why it is absent and how to get it
+    ran: dict[str, str] = {}
+
+
+class CompilerHealth(BaseModel):
+    language: str
+    available: bool
+    detail: str  # the version, or how to get one
+
+
+class Health(BaseModel):
+    verdict: Verdict
+    places: list[PlaceHealth]
+    compilers: list[CompilerHealth]
+
+
+def examine(pool: Places, names: Sequence[str]) -> Health:
+    with ThreadPoolExecutor(4) as threads:
+        places = list(threads.map(lambda name: _examine(pool, name), names))
+    compilers = [_compiler(language) for language in dict.fromkeys(sources.LANGUAGES.values())]
+    return Health(verdict=worst_of(place.verdict for place in places), places=places, compilers=compilers)
+
+
+def _compiler(language: sources.Language) -> CompilerHealth:
+    try:
+        return CompilerHealth(language=language.name, available=True, detail=find_compiler(language).version)
+    except Absent as absence:
+        return CompilerHealth(language=language.name, available=False, detail=str(absence))
+
+
+def _examine(pool: Places, name: str) -> PlaceHealth:
+    about = pool.describe(name)
+    if not about.available:
+        return PlaceHealth(place=name, verdict="error" if about.broken else "skipped", notes=[about.reason])
+    if about.ops == {}:
+        return PlaceHealth(place=name, verdict="skipped", notes=["no function in it is named after an op"])
+    verdicts: list[Verdict] = []
+    notes: dict[tuple[str, str | None], str] = {}  # one for each subject and cause
+    for subject, job in _jobs(about):
+        try:
+            plan = admit(parse_job(job | {"places": [name]}), Limits(), pool.names)
+        except Refused as refusal:
+            notes[subject, None] = f"{subject}: skipped: {refusal}"
+            continue
+        for result in pipeline.check(plan, pool).results:
+            verdicts.append(result.verdict)
+            if result.verdict != "pass":
+                notes.setdefault((subject, result.cause), _note(subject, result))
+    return PlaceHealth(
+        place=name,
+        verdict=worst_of(verdicts),
+        emulated=about.emulated,
+        checked="a small network, forward and backward" if about.ops is None else f"examples of {', '.join(about.ops)}",
+        notes=list(notes.values()),
+        ran=about.ran,
+    )
+
+
+def _jobs(about: Description) -> Iterator[tuple[str, dict[str, Any]]]:
+    """A place that lists its ops runs no programs, so it gets their examples."""
+    if about.ops is None:
+        yield "network", NETWORK | {"dtype": _usual(about.dtypes)}
+    for op, order in (about.ops or {}).items():
+        try:
+            dtypes = [dtype for dtype in about.dtypes if dtype in find_op(op).dtypes]
+        except Refused:
+            dtypes = list(about.dtypes)
+        dtype = _usual(dtypes)
+        yield op, {"op": op, "dtype": dtype, "order": 0 if dtype.startswith("int") else order}
+
+
+def _usual(dtypes: Sequence[str]) -> str:
+    return "float32" if "float32" in dtypes or not dtypes else dtypes[0]
+
+
+def _note(subject: str, result: Result) -> str:
+    return f"{subject}, {result.tensor}: {result.verdict}: {result.detail}"

@@ -1,0 +1,1 @@
+"""C, C++ and CUDA source, and shared libraries, as places."""

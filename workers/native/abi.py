@@ -1,0 +1,82 @@
+"""The structures of include/crossplace.h."""
+
+from __future__ import annotations
+
+from ctypes import (
+    POINTER,
+    Structure,
+    c_char,
+    c_char_p,
+    c_double,
+    c_int32,
+    c_int64,
+    c_uint8,
+    c_uint16,
+    c_uint64,
+    c_void_p,
+)
+from typing import Any
+
+from crossplace.kernels.formats import numpy_dtype
+from crossplace.kernels.trace.graph import Shape
+
+OK, NOT_IMPLEMENTED = 0, 1
+CPU, CUDA = 1, 2
+MAX_AXES = 16
+_TYPE_CODES = {"i": 0, "f": 2, "b": 4}  # by a dtype's first letter
+
+
+class DLTensor(Structure):
+    _fields_ = (
+        ("data", c_void_p),
+        ("device_type", c_int32),
+        ("device_id", c_int32),
+        ("ndim", c_int32),
+        ("code", c_uint8),
+        ("bits", c_uint8),
+        ("lanes", c_uint16),
+        ("shape", POINTER(c_int64)),
+        ("strides", POINTER(c_int64)),
+        ("byte_offset", c_uint64),
+    )
+
+
+class Attribute(Structure):
+    _fields_ = (("name", c_char_p), ("text", c_char_p), ("values", POINTER(c_double)), ("count", c_int32))
+
+
+class Frame(Structure):
+    """cp_call."""
+
+    _fields_ = (
+        ("inputs", POINTER(DLTensor)),
+        ("outputs", POINTER(DLTensor)),
+        ("attrs", POINTER(Attribute)),
+        ("num_in", c_int32),
+        ("num_out", c_int32),
+        ("num_attrs", c_int32),
+        ("unknown_attr", c_char_p),
+        ("message", c_char * 512),
+    )
+
+
+def _array(element: Any, values: Any) -> Any:
+    return (element * len(values))(*values)
+
+
+def tensor(address: int, device: int, dtype: str, shape: Shape, strides: Shape) -> DLTensor:
+    if len(shape) > MAX_AXES:
+        raise NotImplementedError(f"a native kernel takes at most {MAX_AXES} axes")
+    kind = (_TYPE_CODES[dtype[0]], 8 * numpy_dtype(dtype).itemsize, 1)
+    return DLTensor(address, device, 0, len(shape), *kind, _array(c_int64, shape), _array(c_int64, strides), 0)
+
+
+def attribute(name: str, value: Any) -> Attribute:
+    numbers = () if value is None or isinstance(value, str) else value if isinstance(value, tuple) else (value,)
+    text = value if isinstance(value, str) else ""
+    return Attribute(name.encode(), text.encode(), _array(c_double, numbers), len(numbers))
+
+
+def frame(inputs: list[DLTensor], outputs: list[DLTensor], attrs: list[Attribute]) -> Frame:
+    arrays = _array(DLTensor, inputs), _array(DLTensor, outputs), _array(Attribute, attrs)
+    return Frame(*arrays, *map(len, arrays))

@@ -1,0 +1,81 @@
+"""Compiling a source file into a shared library, once for each content."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import shlex
+import shutil
+import subprocess
+import sysconfig
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from crossplace.workers.native import sources
+from crossplace.workers.native.sources import CUDA, Language
+from crossplace.workers.place import Absent
+
+
+class CompileError(Exception):
+    pass
+
+
+class Compiler(NamedTuple):
+    command: list[str]
+    version: str
+
+
+class Built(NamedTuple):
+    library: Path
+    ran: dict[str, str]
+
+
+def find_compiler(language: Language) -> Compiler:
+    """Raises Absent, with how to get one."""
+    chosen, *rest = shlex.split(os.environ.get(language.variable, "")) or [""]
+    wheels = Path(sysconfig.get_path("platlib")).glob("nvidia/cu*/bin")
+    folders = [*os.get_exec_path(), f"{os.environ.get('CUDA_HOME', '/usr/local/cuda')}/bin", *map(str, wheels)]
+    names = [chosen] if chosen else language.compilers
+    found = next(filter(None, (shutil.which(name, path=os.pathsep.join(folders)) for name in names)), None)
+    if found is None:
+        fix = f"{language.how_to_get}, or set {language.variable}"
+        raise Absent(f"no {language.name} compiler ({', '.join(names)}) was found: {fix}")
+    command = [os.path.abspath(found), *rest]
+    lines = _run([*command, "--version"]).stdout.splitlines() or [found]
+    return Compiler(command, next((line for line in lines if "release" in line), lines[0]))
+
+
+def build(source: Path, target: Sequence[str] = ()) -> Built:
+    """`target` are flags that the device calls for. Paths in flags are relative to the source file."""
+    language, flags = sources.language_of(source), [*target, *sources.extra_flags(source)]
+    compiler = find_compiler(language)
+    command = [*compiler.command, f"-I{sources.INCLUDE}", *language.flags, f"./{source.name}"]
+    if language is CUDA:  # NVIDIA's wheels keep the runtime in lib, where nvcc does not look
+        command += [f"-L{Path(compiler.command[0]).parents[1] / 'lib'}", *flags]
+    else:  # objects and archives among the flags are not source
+        command += ["-x", "none", *flags, "-lm"]
+    # The preprocessor also sees the system's headers, and those that a macro names.
+    content = (command, compiler.version, sources.digest(source), _run([*command, "-E"], source.parent).stdout)
+    library = _cache() / f"{hashlib.sha256(ascii(content).encode()).hexdigest()}.so"
+    if not library.exists():
+        with tempfile.TemporaryDirectory(dir=library.parent) as folder:
+            draft = Path(folder, library.name)
+            done = _run([*command, "-o", str(draft)], source.parent)
+            if done.returncode or not draft.exists():
+                raise CompileError(f"{source.name} does not compile:\n{done.stderr}{done.stdout}")
+            draft.replace(library)  # so that another process never loads half of it
+    return Built(library, {"compiler": compiler.version} | ({"flags": shlex.join(flags)} if flags else {}))
+
+
+def _cache() -> Path:
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "crossplace", "kernels").absolute()
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def _run(command: list[str], folder: Path | None = None) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(
+        command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8", errors="backslashreplace"
+    )
