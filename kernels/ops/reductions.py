@@ -55,7 +55,7 @@ def logsumexp(x: Array, *, axis: Axes = None, keepdim: bool = False) -> Array:
     """log Σ exp(x) over `axis`."""
     top = x.max(axis, keepdims=True)
     shift = pivot(np.where(np.isfinite(top), top, 0.0))
-    value = shift + np.log(np.exp(x - shift).sum(axis, keepdims=True))
+    value = shift + np.log(np.exp(x - shift).sum(axis, keepdims=True)) if x.size else top
     out: Array = with_derivative(value, x, lambda g: g * np.exp(x - out))
     return out if keepdim else out.squeeze(axes_of(x, axis))
 

@@ -13,7 +13,7 @@ from crossplace.kernels.errors import Refused
 from crossplace.kernels.trace import elementwise as each
 from crossplace.kernels.trace import moves, sums
 from crossplace.kernels.trace.graph import NUMPY, Array, Node, Shape, as_node, unsupported
-from crossplace.kernels.trace.marks import pivot, require
+from crossplace.kernels.trace.marks import constant, pivot, require
 from crossplace.kernels.trace.moves import axes_of, axis_of
 
 Axis = int | Sequence[int] | None
@@ -139,13 +139,15 @@ def _minimum(a: Array, b: Array) -> Array:
     return -each.maximum(-as_node(a), -as_node(b))
 
 
-def _clip(x: Array, low: Array = None, high: Array = None) -> Array:
+def _clip(x: Array, a_min: Array = None, a_max: Array = None, *, min: Array = None, max: Array = None) -> Array:
+    low, high = (min if a_min is None else a_min), (max if a_max is None else a_max)
     x = x if low is None else each.maximum(x, low)
     return x if high is None else _minimum(x, high)
 
 
 def _logaddexp(a: Array, b: Array) -> Array:
-    shift = pivot(each.maximum(a, b))
+    top = each.maximum(a, b)
+    shift = pivot(each.where(each.isfinite(top), top, 0.0))
     return shift + np.log(np.exp(a - shift) + np.exp(b - shift))
 
 
@@ -167,7 +169,7 @@ NUMPY.update(
     cosh=lambda x: (np.exp(x) + np.exp(-x)) / 2,
     tan=lambda x: np.sin(x) / np.cos(x),
     logaddexp=_logaddexp,
-    sign=lambda x: each.where(x > 0, 1.0, each.where(x < 0, -1.0, 0.0)),
+    sign=lambda x: each.where(x > 0, 1.0, each.where(x < 0, -1.0, constant(x))),  # 0 and NaN stay
     minimum=_minimum,
     clip=_clip,
     less=lambda a, b: each.greater(b, a),
