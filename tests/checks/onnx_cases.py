@@ -1,0 +1,292 @@
+"""ONNX's node cases as programs of our ops. Run this file to list those that cannot be expressed."""
+
+import functools
+import warnings
+from collections import defaultdict
+
+import numpy as np
+import onnx
+from onnx.backend.test.case.node import collect_testcases
+
+from crossplace.kernels.catalogue import find_op
+from crossplace.kernels.formats import FLOATS
+
+
+class Inexpressible(Exception):
+    pass
+
+
+def unless(condition, reason):
+    if condition:
+        raise Inexpressible(reason)
+
+
+class Program:
+    """`p.tanh(x)` adds a node and gives its result's name. An array becomes an input."""
+
+    def __init__(self):
+        self.inputs, self.nodes = {}, []
+
+    def name(self, value):
+        if isinstance(value, str):
+            return value
+        self.inputs[name := f"in{len(self.inputs)}"] = np.asarray(value)
+        return name
+
+    def __getattr__(self, op):
+        def add(*args, count=None, **attrs):
+            out = [f"t{len(self.nodes)}_{i}" for i in range(count or 1)]
+            self.nodes.append({"op": op, "in": [self.name(arg) for arg in args], "out": out, "attrs": attrs})
+            return out if count else out[0]
+
+        return add
+
+
+def same(op, **fixed):
+    return lambda p, *args, **attrs: getattr(p, op)(*args, **fixed | attrs)
+
+
+def folded(op):
+    return lambda p, *args: functools.reduce(getattr(p, op), args)
+
+
+def reduction(op):
+    def translate(p, x, axes=(), *, keepdims=1, noop_with_empty_axes=0):
+        unless(noop_with_empty_axes and not len(axes), "a reduction over no axes")
+        unless(op == "max" and not x.size, "the maximum of no elements is refused")
+        return getattr(p, op)(x, axis=[int(axis) for axis in axes] or None, keepdim=bool(keepdims))
+
+    return translate
+
+
+def gemm(p, a, b, c=None, *, alpha=1.0, beta=1.0, transA=0, transB=0):
+    if (alpha, beta, transA, transB) == (1, 1, 0, 0) and np.shape(c) in (b.shape[1:], (1, b.shape[1])):
+        return p.linear(a, b, c)
+    product = p.matmul(a, b, alpha=alpha, transpose_x=bool(transA), transpose_y=bool(transB))
+    return product if c is None else p.add(product, p.multiply(c, beta))
+
+
+def split(p, x, sizes=None, *, outputs, axis=0, num_outputs=None):
+    chunk = -(-x.shape[axis] // outputs)
+    uneven = [chunk] * (outputs - 1) + [-1] if x.shape[axis] % outputs else outputs
+    return p.split(x, axis=axis, sections=uneven if sizes is None else sizes.tolist(), count=outputs)
+
+
+def geometry(x, size, auto_pad=b"NOTSET", pads=(0, 0, 0, 0), strides=(1, 1)):
+    unless(x.ndim != 4, "not two-dimensional")
+    if auto_pad.startswith(b"SAME"):
+        total = [max((-(-n // s) - 1) * s + k - n, 0) for n, k, s in zip(x.shape[2:], size, strides)]
+        before = [(n + (auto_pad == b"SAME_LOWER")) // 2 for n in total]
+        pads = [*before, *(n - b for n, b in zip(total, before))]
+    return {"paddings": [pads[i] for i in (0, 2, 1, 3)], "strides": list(strides)}
+
+
+def conv(p, x, w, *, kernel_shape=None, group=1, dilations=(1, 1), **rest):
+    return p.conv2d(x, w, groups=group, dilations=dilations, **geometry(x, w.shape[2:], **rest))
+
+
+def conv_transpose(p, x, w, *, kernel_shape=None, group=1, dilations=(1, 1), output_padding=(0, 0), **rest):
+    shape, auto_pad = rest.pop("output_shape", None), rest.pop("auto_pad", None)
+    attrs = geometry(x, w.shape[2:], **rest)
+    whole = [(n - 1) * s + k for n, s, k in zip(x.shape[2:], attrs["strides"], w.shape[2:])]
+    if shape:
+        output_padding = [n - m for n, m in zip(shape, whole)]
+    if auto_pad:
+        cuts = [m - n * s for m, n, s in zip(whole, x.shape[2:], attrs["strides"])]
+        attrs["paddings"] = [side for cut in cuts for side in (cut // 2, cut - cut // 2)]
+    return p.conv2d_transpose(x, w, groups=group, dilations=dilations, output_padding=output_padding, **attrs)
+
+
+def deform_conv(p, x, w, offset, bias=None, mask=None, *, kernel_shape, offset_group=1, **rest):
+    mask = np.ones_like(offset[:, ::2]) if mask is None else mask
+    out = p.deformable_conv(x, offset, mask, w, deformable_groups=offset_group, **geometry(x, kernel_shape, **rest))
+    return out if bias is None else p.add(out, bias, axis=1)
+
+
+def pooling(op):
+    def translate(p, x, *, kernel_shape, ceil_mode=0, count_include_pad=0, dilations=(1,), storage_order=0, **rest):
+        unless(max(dilations) > 1, "dilated pooling")
+        attrs = geometry(x, kernel_shape, **rest) | ({"exclusive": not count_include_pad} if "avg" in op else {})
+        return getattr(p, op)(x, kernel_size=kernel_shape, ceil_mode=bool(ceil_mode), **attrs)
+
+    return translate
+
+
+def batch_norm(p, *args, outputs, training_mode=0, **attrs):
+    return p.batch_norm(*args, is_test=not training_mode, count=3, **attrs)[:outputs]
+
+
+def gather(p, x, index, *, axis=0):
+    if axis:
+        unless(index.ndim > 2 or axis != 1, "a gather along a later axis")
+        rows = gather(p, p.transpose(x, perm=[1, 0, *range(2, x.ndim)]), index)
+        rank = index.ndim
+        return p.transpose(rows, perm=[rank, *range(rank), *range(rank + 1, rank + x.ndim - 1)])
+    plain = not isinstance(x, str) and x.ndim == 2 and index.min() >= 0
+    return p.embedding(index, x) if plain else p.gather_nd(x, index[..., None])
+
+
+def gather_nd(p, x, index, *, batch_dims=0):
+    batch = np.indices(index.shape[:-1])[:batch_dims]
+    return p.gather_nd(x, np.concatenate([np.moveaxis(batch, 0, -1), index], -1))
+
+
+def cross_entropy(p, x, label, weight=None, *, outputs, reduction=b"mean", ignore_index=-100):
+    kept = label != ignore_index
+    weights = kept * (1.0 if weight is None else weight[np.where(kept, label, 0)])
+    loss = p.reshape(p.softmax_with_cross_entropy(x, label, axis=1, ignore_index=ignore_index), shape=label.shape)
+    loss = loss if weight is None else p.multiply(loss, weights)
+    if reduction != b"none":
+        loss = p.divide(p.sum(loss), p.sum(weights)) if reduction == b"mean" else p.sum(loss)
+    return [loss, p.log_softmax(x, axis=1)][:outputs]
+
+
+def adam(p, rate, step, *tensors, alpha, beta, epsilon=1e-6, norm_coefficient=0.0):
+    unless(step != 0, "ONNX adds epsilon before the bias correction")
+    count, zero = len(tensors) // 4, np.zeros(1)  # at step 0 ONNX corrects no bias
+    attrs = {"learning_rate": float(rate), "beta1": alpha, "beta2": beta, "epsilon": epsilon}
+    results = [
+        p.adam(x, p.add(p.multiply(x, norm_coefficient), g), m, v, zero, zero, count=5, **attrs)[:3]
+        for x, g, m, v in (tensors[i::count] for i in range(count))
+    ]
+    return [name for kind in zip(*results) for name in kind]
+
+
+def cumsum(p, x, axis, *, exclusive=0, reverse=0):
+    unless(exclusive or reverse, "an exclusive or reversed running sum")
+    return p.cumsum(x, axis=int(axis))
+
+
+def heads_first(p, x, heads):
+    if x.ndim == 4:
+        return x
+    return p.transpose(p.reshape(x, shape=[0, 0, heads, -1]), perm=[0, 2, 1, 3])
+
+
+def heads_last(p, out, like):
+    return out if like.ndim == 4 else p.reshape(p.transpose(out, perm=[0, 2, 1, 3]), shape=[0, 0, -1])
+
+
+def attention(p, q, k, v, mask=None, past_key=None, past_value=None, lengths=None, *, is_causal=0, scale=None, **rest):
+    unless(rest.get("softcap"), "attention with a soft cap")
+    unless(max(rest.get(f"{side}_window_size", -1) for side in ("left", "right")) >= 0, "attention in a window")
+    unless(lengths is not None, "attention with a key length for each sample")
+    heads, shared = (rest.get("q_num_heads"), rest.get("kv_num_heads")) if q.ndim == 3 else (q.shape[1], k.shape[1])
+    past = 0 if past_key is None else past_key.shape[2]
+    keys = past + k.shape[-2]
+
+    def prepared(x, before):
+        x = heads_first(p, x, shared)
+        x = x if before is None else p.concat(before, x, axis=2)
+        return p.reshape(p.stack(*[x] * (heads // shared), axis=2), shape=[0, heads, keys, -1])
+
+    if mask is not None and mask.dtype == bool:
+        mask = np.where(mask, 0.0, -np.inf)
+    seen = np.where(np.tri(q.shape[-2], keys, past) if is_causal else True, 0.0, -np.inf)
+    unless(mask is not None and np.isinf(mask.astype(float) + seen).all(-1).any(), "a query with every key masked")
+    if is_causal and past:  # ONNX lines the queries up with the last keys
+        mask, is_causal = seen if mask is None else p.add(mask, seen), 0
+    tensors = [heads_first(p, q, heads), prepared(k, past_key), prepared(v, past_value)]
+    return heads_last(p, p.attention(*tensors, *[mask][: mask is not None], causal=bool(is_causal), scale=scale), q)
+
+
+def rotary(p, x, cos, sin, positions=None, *, interleaved=0, num_heads=None, rotary_embedding_dim=0):
+    cos, sin = ((table if positions is None else table[positions])[:, None] for table in (cos, sin))
+    turned, rest = heads_first(p, x, num_heads), None
+    if rotary_embedding_dim:
+        turned, rest = p.split(turned, axis=-1, sections=[rotary_embedding_dim, -1], count=2)
+    out = p.rotary_embedding(turned, cos, sin, interleaved=bool(interleaved))
+    return heads_last(p, p.concat(out, rest, axis=-1) if rest else out, x)
+
+
+def swiglu(p, a, b, *, alpha=1.0):
+    return p.swiglu(a, b) if alpha == 1 else p.multiply(p.multiply(a, p.sigmoid(p.multiply(a, alpha))), b)
+
+
+PLAIN = "Add MatMul Pow Sigmoid Tanh Relu Softplus Exp Log Sqrt Erf Abs Softmax Flatten Concat"
+TRANSLATIONS = {name: same(name.lower()) for name in PLAIN.split()} | {
+    "Sub": same("subtract"),
+    "Mul": same("multiply"),
+    "Div": same("divide"),
+    "LogSoftmax": same("log_softmax"),
+    "Max": folded("maximum"),
+    "Min": folded("minimum"),
+    "Sum": folded("add"),
+    "ReduceSum": reduction("sum"),
+    "ReduceMean": reduction("mean"),
+    "ReduceMax": reduction("max"),
+    "ReduceLogSumExp": reduction("logsumexp"),
+    "Swish": lambda p, x, alpha: p.divide(p.silu(p.multiply(x, alpha)), alpha),
+    "Gelu": lambda p, x, approximate=b"none": p.gelu(x, approximate=approximate == b"tanh"),
+    "Expand": lambda p, x, shape: p.expand(x, shape=np.broadcast_shapes(x.shape, tuple(shape))),
+    "Reshape": lambda p, x, shape, allowzero=0: p.reshape(x, shape=shape.tolist()),
+    "Transpose": lambda p, x, perm=None: p.transpose(x, perm=perm or list(range(x.ndim))[::-1]),
+    "LayerNormalization": lambda p, *args, axis=-1, **attrs: p.layer_norm(*args, begin_norm_axis=axis, **attrs),
+    "RMSNormalization": lambda p, *args, axis=-1, **attrs: p.rms_norm(*args, begin_norm_axis=axis, **attrs),
+    "GroupNormalization": lambda p, *args, num_groups, **attrs: p.group_norm(*args, groups=num_groups, **attrs),
+    "InstanceNormalization": lambda p, x, *args, **attrs: p.group_norm(x, *args, groups=x.shape[1], **attrs),
+    "GlobalAveragePool": lambda p, x: p.mean(x, axis=list(range(2, x.ndim)), keepdim=True),
+    "GlobalMaxPool": lambda p, x: p.max(x, axis=list(range(2, x.ndim)), keepdim=True),
+    "MaxPool": pooling("max_pool2d"),
+    "AveragePool": pooling("avg_pool2d"),
+    "Gemm": gemm,
+    "Split": split,
+    "Conv": conv,
+    "ConvTranspose": conv_transpose,
+    "DeformConv": deform_conv,
+    "BatchNormalization": batch_norm,
+    "Gather": gather,
+    "GatherND": gather_nd,
+    "SoftmaxCrossEntropyLoss": cross_entropy,
+    "Adam": adam,
+    "CumSum": cumsum,
+    "Attention": attention,
+    "RotaryEmbedding": rotary,
+    "SwiGLU": swiglu,
+}
+
+
+def job_of(case):
+    """Of several results, those that the translation gives are judged: pooling's indices, for one, are not."""
+    (node,), (given, expected) = case.model.graph.node, case.data_sets[0]
+    arrays = iter(given)
+    args = [np.asarray(next(arrays)) if name else None for name in node.input]
+    attrs = {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
+    translate, program, dtype = TRANSLATIONS[node.op_type], Program(), expected[0].dtype.name
+    if translate in (split, batch_norm, cross_entropy):
+        attrs["outputs"] = len(node.output)
+    results = translate(program, *args, **attrs)
+    unless(not program.nodes, "a single input, returned as it is")
+    unless(any(dtype not in find_op(step["op"]).dtypes for step in program.nodes), "arithmetic on integers or booleans")
+    results = [results] if isinstance(results, str) else results
+    return {
+        "inputs": {k: x.astype(float) if x.dtype.name in FLOATS else x for k, x in program.inputs.items()},
+        "program": program.nodes,
+        "fetch": results,
+        "dtype": dtype,
+        "places": [],
+        "recorded": {"onnx": dict(zip(results, expected))},
+    }
+
+
+@functools.cache
+def collected():
+    """The jobs by ONNX op and case name, and the names of the other cases of those ops by reason."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        cases = collect_testcases(None)
+    jobs, left_out = defaultdict(dict), defaultdict(list)
+    for case in cases:
+        nodes = case.model.graph.node
+        if len(nodes) == 1 and nodes[0].op_type in TRANSLATIONS and "_expanded" not in case.name:
+            try:
+                jobs[nodes[0].op_type][case.name] = job_of(case)
+            except Inexpressible as reason:
+                left_out[str(reason)].append(case.name)
+    return jobs, left_out
+
+
+if __name__ == "__main__":
+    print(sum(map(len, collected()[0].values())), "cases are expressed. Left out:")
+    for why, names in collected()[1].items():
+        print(f"{len(names)}, {why}: {' '.join(names)}")

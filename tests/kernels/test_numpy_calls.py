@@ -1,0 +1,84 @@
+"""A traced formula means what NumPy means by it."""
+
+import math
+
+import numpy as np
+import pytest
+from scipy import special
+
+from crossplace.kernels.errors import Refused
+from crossplace.kernels.evaluate import CAREFUL, evaluate
+from crossplace.kernels.trace.graph import NUMPY, as_node, placeholder, tracing
+from crossplace.kernels.trace.marks import collecting_requirements
+
+X = np.random.default_rng(0).uniform(-2, 2, (2, 3, 4))
+OURS_ALONE = {"rsqrt", "sigmoid", "softplus", "relu", "nearest_integer"}
+UNARY = """negative positive exp exp2 expm1 sin cos tan arctan tanh sinh cosh absolute sign square reciprocal isfinite
+    ravel zeros_like ones_like ndim size shape"""
+BINARY = "add subtract multiply divide maximum minimum logaddexp greater greater_equal less less_equal equal not_equal"
+CALLS = [
+    *(f"np.{name}(x)" for name in UNARY.split()),
+    *(f"np.{name}(abs(x))" for name in ("sqrt", "log", "log2", "log10", "log1p")),
+    *(f"np.{name}(x, {other})" for name in BINARY.split() for other in ("x[0, :, :1]", "0.5")),
+    *(f"np.{name}(x > 0, x < 1)" for name in ("logical_and", "logical_or", "bitwise_and", "bitwise_or")),
+    *(
+        f"np.{name}(x{rest})"
+        for name in ("sum", "mean", "var", "std", "max", "min", "amax", "amin")
+        for rest in ("", ", -2", ", axis=(2, 0), keepdims=True")
+    ),
+    "np.logical_not(x > 0)", "np.invert(x > 0)", "special.erf(x)", "special.expit(x)",
+    "np.power(abs(x), x)", "x ** 2", "x ** 3", "x ** -1", "x ** 0", "2 ** x", "1 - x", "1 / x",
+    "np.where(x > 0, x, 0.1 * x[0])", "np.where(x > 0, 1, 0) * x", "(x > 0) * x", "(x > 0).sum(1)",
+    "np.logaddexp(x - np.inf, x - np.inf)", "np.logaddexp(x + np.inf, x)", "np.sign(x * np.nan)",
+    "np.clip(x, -1, 0.5)", "x.clip(None, 0)", "x.clip(min=0)", "np.clip(x, a_min=-1, a_max=1)",
+    "np.astype(x > 0, np.float64)", "(x > 0).astype(x.dtype)", "np.full_like(x, 2.5)",
+    "np.matmul(x, x[0].T)", "x[0, 0] @ x.swapaxes(1, 2)", "x @ x[0, 0]", "x[0, 0] @ x[0, 0]",
+    "x[:, None] @ x.transpose(0, 2, 1)", "np.dot(x, x[0].T)", "x @ np.ones((4, 2))",
+    "np.cumsum(x)", "x.cumsum(axis=-2)", "np.reshape(x, (4, -1))", "x.reshape(-1)", "x.reshape(6, 4)",
+    "np.transpose(x)", "x.transpose((1, -1, 0))", "np.swapaxes(x, 0, -1)", "np.moveaxis(x, 0, -1)",
+    "np.moveaxis(x, -1, 1)", "np.expand_dims(x, -2)", "np.squeeze(x[:1, :, :1])", "x[:1, :1].squeeze(1)",
+    "np.flip(x)", "np.flip(x, (0, 2))", "np.broadcast_to(x[0, :, :1], (5, 3, 2))",
+    "np.concatenate([x, x[:, :1], np.ones((2, 1, 4))], axis=1)", "np.stack([x, -x], axis=-1)",
+    "np.split(x, 2, -1)[1]", "np.split(x, [1, 3], axis=2)[1]", "np.pad(x, 1)",
+    "np.pad(x, ((0, 1), (2, 0), (1, 1)), constant_values=7)",
+    "np.take(x, [[3, -1], [0, 0]], axis=2)", "np.take(x, [5, 23])", "x[[1, 1, 0]]",
+    "x[1, ..., ::-2]", "x[None, :, -1, 1:3]", "x[:, 5:]", "x[:, 2:0:-1]", "x[:, :0].sum(1)", "sum(x)",
+]  # fmt: skip
+
+
+def traced(call):
+    with tracing(), collecting_requirements():
+        result = as_node(eval(call, {"np": np, "special": special, "math": math, "x": placeholder("x", X.shape)}))
+    value = evaluate({"out": result}, lambda _: X, "float64", CAREFUL)["out"]
+    assert value.shape == result.shape
+    return value
+
+
+def test_no_call_is_left_out():
+    assert [name for name in NUMPY.keys() - OURS_ALONE - {"getitem"} if f".{name}(" not in " ".join(CALLS)] == []
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_it_agrees_with_numpy(call):
+    want, got = np.asarray(eval(call, {"np": np, "special": special, "x": X}), float), traced(call)
+    np.testing.assert_allclose(got.astype(float), want, rtol=1e-13, atol=1e-15, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("call", "named"),
+    [
+        ("np.sort(x)", "np.sort"),
+        ("np.linalg.norm(x)", "np.linalg.norm"),
+        ("np.floor(x)", "np.floor"),
+        ("np.add.reduce(x)", "np.add.reduce"),
+        ("x.argmax()", "argmax"),
+        ("np.asarray(x)", "np.asarray"),
+        ("math.exp(x[0, 0, 0])", "math"),
+        ("x if x.sum() > 0 else -x", "`if`"),
+        ("x[x > 0]", "mask"),
+        ("np.pad(x, 1, mode='edge')", "edge"),
+    ],
+)
+def test_an_unsupported_call_is_named(call, named):
+    with pytest.raises(Refused, match=named):
+        traced(call)

@@ -1,0 +1,134 @@
+"""Each primitive's derivatives, to third order, against mpmath's differences of a formula written for mpmath."""
+
+import mpmath
+import numpy as np
+import pytest
+
+from crossplace.kernels.evaluate import CAREFUL, evaluate
+from crossplace.kernels.trace import elementwise as each
+from crossplace.kernels.trace import marks, moves, sums
+from crossplace.kernels.trace.derivatives import vjp
+from crossplace.kernels.trace.graph import Primitive, ancestors, as_node, placeholder, tracing
+
+X = np.array([0.3, -1.2, 0.7, 1.9, -0.4, 1.1])
+INDEX = np.array([2, 0, 2, 5, 2, 1])
+WINDOW = sums.Window((1, 2), (1, 1), (1, 1), (2, 3))
+PIXELS = np.array([0, 1, 3, 4, 1, 2, 4, 5])  # that WINDOW reads: by tap, then by row and column
+
+
+def mapped(function):
+    return np.vectorize(function, otypes=[object])
+
+
+def added_at(index, values):
+    return np.array([sum(values[index == row], mpmath.mpf(0)) for row in range(6)])
+
+
+def unary(primitive, function):
+    return primitive, mapped(function)
+
+
+def of_positives(primitive, function):
+    return lambda x: primitive(x + 2), lambda x: mapped(function)(x + 2)
+
+
+def binary(primitive, function):
+    """The second argument is broadcast, so its gradient is a sum."""
+    return tuple(lambda x, f=f: f(x[:4].reshape(2, 2) + 1.5, x[4:]) for f in (primitive, mapped(function)))
+
+
+def both(function):
+    return function, function
+
+
+TABLE = {
+    "add": binary(each.add, lambda a, b: a + b),
+    "subtract": binary(each.subtract, lambda a, b: a - b),
+    "multiply": binary(each.multiply, lambda a, b: a * b),
+    "divide": binary(each.divide, lambda a, b: a / b),
+    "power": binary(each.power, mpmath.power),
+    "power of a constant exponent": (lambda x: x**3, mapped(lambda x: x * x * x)),
+    "maximum": binary(each.maximum, max),
+    "where": binary(lambda a, b: each.where(a > b, b, a), min),
+    "negative": unary(each.negative, lambda x: -x),
+    "sqrt": of_positives(each.sqrt, mpmath.sqrt),
+    "rsqrt": of_positives(each.rsqrt, lambda x: 1 / mpmath.sqrt(x)),
+    "log": of_positives(each.log, mpmath.log),
+    "log1p": of_positives(each.log1p, mpmath.log1p),
+    "exp": unary(each.exp, mpmath.exp),
+    "expm1": unary(each.expm1, mpmath.expm1),
+    "sin": unary(each.sin, mpmath.sin),
+    "cos": unary(each.cos, mpmath.cos),
+    "arctan": unary(each.arctan, mpmath.atan),
+    "tanh": unary(each.tanh, mpmath.tanh),
+    "sigmoid": unary(each.sigmoid, mpmath.sigmoid),
+    "softplus": unary(each.softplus, lambda x: mpmath.log(1 + mpmath.exp(x))),
+    "erf": unary(each.erf, mpmath.erf),
+    "relu": unary(each.relu, lambda x: max(x, 0)),
+    "absolute": unary(each.absolute, abs),
+    "reshape": both(lambda x: x.reshape(3, 2)),
+    "transpose": both(lambda x: x.reshape(1, 2, 3).transpose(2, 0, 1)),
+    "broadcast": both(lambda x: np.broadcast_to(x.reshape(3, 1, 2), (2, 3, 2, 2))),
+    "cut": both(lambda x: x[::-2]),
+    "embed": both(lambda x: np.pad(x, (2, 1))),
+    "concatenate": both(lambda x: np.concatenate([x[3:], x, x[:1]])),
+    "sum": both(lambda x: x.reshape(2, 3).sum(1)),
+    "cumsum": both(lambda x: x.reshape(2, 3).cumsum(1)),
+    "max": both(lambda x: x.reshape(2, 3).max(0)),
+    "matmul": both(lambda x: x.reshape(2, 3) @ x.reshape(3, 2)),
+    "take": (lambda x: sums.take(x, INDEX), lambda x: x[INDEX]),
+    "scatter": (lambda x: sums.scatter(x, INDEX, 6), lambda x: added_at(INDEX, x)),
+    "unfold": (lambda x: sums.unfold(x.reshape(2, 3), WINDOW), lambda x: x[PIXELS]),
+    "fold": (
+        lambda x: sums.fold(np.concatenate([x, x[:2]]).reshape(1, 2, 2, 2), WINDOW),
+        lambda x: added_at(PIXELS, np.concatenate([x, x[:2]])),
+    ),
+    "store": (marks.store, lambda x: x),
+    "custom": (
+        lambda x: marks.with_derivative(np.exp(x * x), x, lambda g: g * 2 * x * np.exp(x * x)),
+        mapped(lambda x: mpmath.exp(x * x)),
+    ),
+}
+
+
+def test_no_primitive_with_a_derivative_is_left_out():
+    values = [value for module in (each, moves, sums, marks) for value in vars(module).values()]
+    differentiable = {p.name for p in values if isinstance(p, Primitive) and (p.vjp(0) or p.vjp(1))}
+    assert differentiable == {name.split()[0] for name in TABLE}
+
+
+@pytest.mark.parametrize("name", TABLE)
+def test_derivatives_to_third_order(name):
+    traced, exact = TABLE[name]
+    directions = np.random.default_rng(0).uniform(-1, 1, (2, X.size))
+    with tracing():
+        x = placeholder("x", X.shape)
+        y = traced(x)
+        assert name.split()[0] in {node.primitive.name for node in ancestors([y])}
+        weights = np.linspace(0.5, 1.5, y.size)
+        # The sine gives a linear primitive higher derivatives, which go through the derivative of its derivative.
+        orders = [(np.sin(y).ravel() * weights).sum()]
+        for seed in (1.0, *directions):
+            orders += vjp([orders[-1]], [as_node(seed)], [x])
+    got = evaluate(dict(enumerate(orders)), lambda _: X, "float64", CAREFUL)
+
+    def loss(axis, *steps):
+        point = mapped(mpmath.mpf)(X) + sum(way * step for way, step in zip([axis, *directions], steps))
+        return sum(mapped(mpmath.sin)(exact(point)).ravel() * weights)
+
+    with mpmath.workdps(25):
+        assert got[0] == pytest.approx(float(loss(X, 0)), rel=1e-13, abs=1e-14)
+        for k in (1, 2, 3):
+            want = [mpmath.diff(lambda *t, a=axis: loss(a, *t), (0,) * k, (1,) * k) for axis in np.eye(X.size)]
+            np.testing.assert_allclose(got[k], np.array(want, float), rtol=1e-10, atol=1e-12, err_msg=f"order {k}")
+
+
+@pytest.mark.parametrize("tile", [2, 3, 64])
+@pytest.mark.parametrize("length", [1, 7, 64, 65, 200])
+def test_tiles_change_only_the_order_of_a_sum(tile, length):
+    x = np.random.default_rng(length).integers(-9, 9, (3, length, 2)).astype(float)
+    index = np.arange(length) % 2
+    assert (sums.SUM.compute(x, (0, 1), tile) == x.sum((0, 1), keepdims=True)).all()
+    assert (sums.CUMSUM.compute(x, 1, tile) == x.cumsum(1)).all()
+    assert (sums.MATMUL.compute(x[0].T, x, tile) == x[0].T @ x).all()
+    assert (sums.SCATTER.compute(x[0], index, 2, tile) == [x[0, ::2].sum(0), x[0, 1::2].sum(0)]).all()
