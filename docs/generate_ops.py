@@ -1,0 +1,68 @@
+"""Writes ops.md from the ops' declarations: python docs/generate_ops.py"""
+
+import itertools
+import json
+from pathlib import Path
+
+from crossplace.kernels.catalogue import built_in
+from crossplace.kernels.declare import Op
+
+PAGE = Path(__file__).with_name("ops.md")
+HEAD = """\
+<!-- Generated from kernels/ops/ by `python docs/generate_ops.py`. -->
+# Ops
+
+Semantics are PaddlePaddle's. Names ignore letter case and underscores, so `Beta1Pow` is `beta1_pow`. Inputs stand in
+argument order. Unless its entry says otherwise, an op takes the four floating-point dtypes, gives one result, `out`,
+and has gradients to order 3. Beside `out`, other results have no gradient. `crossplace ops NAME` shows an example job.
+"""
+KINDS = {"differentiable": [], "fixed": ["no gradient"], "index": ["integers"]}
+
+
+def code(names):
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def inputs(op: Op):
+    for slot in op.slots:
+        notes = KINDS[slot.kind] + ["optional"] * slot.optional if op.max_order or slot.kind == "index" else []
+        if slot.name in op.floats_when:
+            notes = [f"integers, or floats with `{op.floats_when[slot.name]}`"]
+        name = f"`{slot.name}0`, `{slot.name}1`, …" if slot.variadic else f"`{slot.name}`"
+        yield f"{name} ({', '.join(notes)})" if notes else name
+
+
+def entry(op: Op):
+    about = op.describe()
+    facts = {
+        "Inputs": ", ".join(inputs(op)),
+        "Results": "" if op.outputs == ("out",) else code(about["outputs"]),
+        "Gradients": "" if op.max_order else "none",
+        "Dtypes": "also `int32` and `int64`, at order 0" if op.moves_data else "",
+        "Aliases": ", ".join(
+            [*(f"`{name}`" for name in op.aliases), *(f"`{a}` for `{b}`" for a, b in op.renames.items())]
+        ),
+    }
+    yield from (f"### {op.name}", "", about["summary"], "")
+    yield from (f"- {heading}: {text}" for heading, text in facts.items() if text)
+    if about["attrs"]:
+        yield from ("", "| attribute | type | default |", "| --- | --- | --- |")
+    for attr in about["attrs"]:
+        default = "required" if attr["required"] else f"`{json.dumps(attr['default'])}`"
+        yield f"| `{attr['name']}` | {attr['type']} | {default} |"
+    yield ""
+
+
+def page():
+    listed = sorted(built_in().values(), key=lambda op: (op.family, op.name))
+    families = {family: list(ops) for family, ops in itertools.groupby(listed, lambda op: op.family)}
+    lines = [HEAD, "| family | ops |", "| --- | --- |"]
+    lines += [f"| {name} | {', '.join(f'[{op.name}](#{op.name})' for op in ops)} |" for name, ops in families.items()]
+    lines.append("")
+    for name, ops in families.items():
+        lines += [f"## {name.capitalize()}", "", *(line for op in ops for line in entry(op))]
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
