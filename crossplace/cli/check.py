@@ -76,7 +76,7 @@ def _local(places: list[str], limits: Limits) -> Iterator[Run]:
             plan = admit(parse_job(_on(pool.given, job)), limits, pool.names)
             checked = pipeline.check(plan, pool)
             report = checked.report(uuid.uuid4().hex, plan)
-            return report, lambda: local_view(report, plan, checked)
+            return report, lambda: local_view(report.id, plan, checked)
 
         yield run
 

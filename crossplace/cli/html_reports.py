@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from crossplace.service.admission import Plan
     from crossplace.service.dashboard.job_view import JobView
     from crossplace.service.pipeline import Checked
-    from crossplace.service.report import Report
     from crossplace.service.sweep.schema import SweepReport
 
 
@@ -35,11 +34,11 @@ HtmlFile = Annotated[
 ]
 
 
-def local_view(report: Report, plan: Plan, checked: Checked) -> JobView:
+def local_view(job_id: str, plan: Plan, checked: Checked) -> JobView:
     from crossplace.service.dashboard.job_view import JobView
     from crossplace.service.summaries import summarise
 
-    return JobView(report, summarise(plan, checked))
+    return JobView(checked.report(job_id, plan), summarise(plan, checked))
 
 
 def remote_view(client: Client, job_id: str) -> JobView:

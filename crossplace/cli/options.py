@@ -24,4 +24,5 @@ Ops = Annotated[list[str] | None, Option("--op", metavar="NAME", help="By defaul
 Dtypes = Annotated[list[str] | None, Option("--dtype", metavar="DTYPE", help="By default, all. May be repeated.")]
 Order = Annotated[int | None, Option("--order", metavar="0..3", help="The highest order; by default, all.")]
 Effort = Annotated[str, Option("--effort", metavar="quick|normal|deep", help="How many cases, and how large.")]
+Allow = Annotated[list[str] | None, Option("--allow", metavar="CAUSE", help="Count this cause as a pass.")]
 Seed = Annotated[int, Option("--seed", help="Another seed gives other cases.")]

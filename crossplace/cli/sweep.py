@@ -11,7 +11,20 @@ import typer
 from typer import Option
 
 from crossplace.cli import exits
-from crossplace.cli.options import AsJson, Dtypes, Effort, LimitSettings, Ops, Order, Places, Seed, Server, Strict
+from crossplace.cli.html_reports import HtmlFile, local_view, remote_view, write_sweep
+from crossplace.cli.options import (
+    Allow,
+    AsJson,
+    Dtypes,
+    Effort,
+    LimitSettings,
+    Ops,
+    Order,
+    Places,
+    Seed,
+    Server,
+    Strict,
+)
 from crossplace.kernels.errors import Refused
 
 if TYPE_CHECKING:
@@ -28,7 +41,7 @@ def sweep(
     places: Places = None,
     effort: Effort = "normal",
     seed: Seed = 0,
-    allow: Annotated[list[str] | None, Option(metavar="CAUSE", help="Count this cause as a pass.")] = None,
+    allow: Allow = None,
     require: Annotated[list[str] | None, Option(metavar="PLACE", help="A skip on this place is an error.")] = None,
     labels: Annotated[list[str] | None, Option("--label", metavar="KEY=VALUE", help="May be repeated.")] = None,
     in_place: Annotated[bool, Option("--in-place", help="Kernels may overwrite their inputs.")] = False,
@@ -37,6 +50,7 @@ def sweep(
     limits: LimitSettings = None,
     strict: Strict = False,
     as_json: AsJson = False,
+    html: HtmlFile = None,
 ) -> None:
     """Check ops on many hard cases, and shrink what does not pass. Exit statuses are those of check."""
     from crossplace.cli.sweep_summary import print_sweep, save_faults
@@ -52,9 +66,9 @@ def sweep(
         with _progress_bar() as watch:
             files: dict[int, str] = {}
             if server:
-                report = _remote(server, request, places or [], watch)
+                report = _remote(server, request, places or [], watch, html)
             else:
-                report, files = _local(request, places or [], configured_limits(limits or []), watch, bool(save))
+                report, files = _local(request, places or [], configured_limits(limits or []), watch, bool(save), html)
         saved = save_faults(report, files, save) if save else {}
     if as_json:
         typer.echo(report.model_dump_json().encode())
@@ -71,7 +85,7 @@ def _make(folder: Path) -> None:
 
 
 def _local(
-    request: dict[str, Any], places: list[str], limits: Limits, watch: Watcher, with_files: bool
+    request: dict[str, Any], places: list[str], limits: Limits, watch: Watcher, with_files: bool, html: Path | None
 ) -> tuple[SweepReport, dict[int, str]]:
     """The report, and if asked for, a pytest file for each fault."""
     import uuid
@@ -90,12 +104,18 @@ def _local(
             job, checked = swept.evidence[swept.report.findings.index(lead)]
             result = next(result for result in checked.results if result.tensor == lead.tensor)
             files[lead.fault] = pytest_file(job, result, pool.path_of(lead.place))
+        if html:
+            write_sweep(html, swept.report, lambda position: local_view("", *swept.evidence[position]))
         return swept.report, files
 
 
-def _remote(server: str, request: dict[str, Any], places: list[str], watch: Watcher) -> SweepReport:
+def _remote(server: str, request: dict[str, Any], places: list[str], watch: Watcher, html: Path | None) -> SweepReport:
     with exits.connect(server) as client:
-        return client.sweep(request | {"places": places} if places else request, progress=watch)
+        report = client.sweep(request | {"places": places} if places else request, progress=watch)
+        if html:
+            ids = [finding.job_id for finding in report.findings]
+            write_sweep(html, report, lambda position: remote_view(client, job) if (job := ids[position]) else None)
+        return report
 
 
 @contextmanager
