@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from types import ModuleType
+from typing import cast
 
 from crossplace.kernels.errors import Refused, unknown
 from crossplace.kernels.user_files import digest_of
@@ -47,13 +48,11 @@ class Address:
 
     def open(self, version: str) -> Place:
         """Load the place into this process."""
-        place: Place
         if self.path:
-            place = importlib.import_module(FILE_KINDS[Path(self.path).suffix.lower()]).open_file(self.path, version)
-        else:
-            base, _, mode = self.name.partition(":")
-            place = _module(base).open_place(mode)
-        return place
+            kind = importlib.import_module(FILE_KINDS[Path(self.path).suffix.lower()])
+            return cast(Place, kind.open_file(self.path, version))
+        base, _, mode = self.name.partition(":")
+        return cast(Place, _module(base).open_place(mode))
 
 
 def place_name(text: str, known: list[str]) -> str:

@@ -20,7 +20,7 @@ def open_gpu(device: int = 0) -> tuple[ModuleType, dict[str, str]]:
     try:
         count = runtime.getDeviceCount()
     except runtime.CUDARuntimeError as error:
-        raise Absent(f"CuPy finds no GPU: {error}") from None
+        raise Absent(f"CuPy finds no GPU ({error}): check the card and its driver with nvidia-smi") from None
     if device >= count:
         raise Absent(f"there is no GPU {device}: this machine has {count}")
     cupy.cuda.Device(device).use()

@@ -104,7 +104,8 @@ class Supervisor:
                     outcomes.append(
                         Outcome(ending="hang" if _hung(death) else "crash").fail(0, _obituary(death, limit))
                     )
-            if outcomes[-1].errors and not terms.survives:
+            # After a fault in a CUDA kernel, every later call in that process fails too.
+            if outcomes[-1].errors and (not terms.survives or "cuda" in description.ran):
                 self._stop()  # an exception can leave a framework or a GPU in a bad state
         for outcome in outcomes:
             outcome.description = description
