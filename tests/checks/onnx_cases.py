@@ -73,7 +73,7 @@ def split(p, x, sizes=None, *, outputs, axis=0, num_outputs=None):
 
 
 def geometry(x, size, auto_pad=b"NOTSET", pads=(0, 0, 0, 0), strides=(1, 1)):
-    unless(x.ndim != 4, "not two-dimensional")
+    unless(x.ndim != 4, "three-dimensional")
     if auto_pad.startswith(b"SAME"):
         total = [max((-(-n // s) - 1) * s + k - n, 0) for n, k, s in zip(x.shape[2:], size, strides)]
         before = [(n + (auto_pad == b"SAME_LOWER")) // 2 for n in total]
@@ -81,11 +81,17 @@ def geometry(x, size, auto_pad=b"NOTSET", pads=(0, 0, 0, 0), strides=(1, 1)):
     return {"paddings": [pads[i] for i in (0, 2, 1, 3)], "strides": list(strides)}
 
 
+def one_row(p, image):
+    return p.reshape(image, shape=[0, 0, -1])
+
+
 def conv(p, x, w, *, kernel_shape=None, group=1, dilations=(1, 1), **rest):
     return p.conv2d(x, w, groups=group, dilations=dilations, **geometry(x, w.shape[2:], **rest))
 
 
 def conv_transpose(p, x, w, *, kernel_shape=None, group=1, dilations=(1, 1), output_padding=(0, 0), **rest):
+    if x.ndim == 3:
+        return one_row(p, conv_transpose(p, x[:, :, None], w[:, :, None], **rest))
     shape, auto_pad = rest.pop("output_shape", None), rest.pop("auto_pad", None)
     attrs = geometry(x, w.shape[2:], **rest)
     whole = [(n - 1) * s + k for n, s, k in zip(x.shape[2:], attrs["strides"], w.shape[2:])]
@@ -106,6 +112,8 @@ def deform_conv(p, x, w, offset, bias=None, mask=None, *, kernel_shape, offset_g
 def pooling(op):
     def translate(p, x, *, kernel_shape, ceil_mode=0, count_include_pad=0, dilations=(1,), storage_order=0, **rest):
         unless(max(dilations) > 1, "dilated pooling")
+        if x.ndim == 3:
+            return one_row(p, translate(p, x[:, :, None], kernel_shape=[1, *kernel_shape], **rest))
         attrs = geometry(x, kernel_shape, **rest) | ({"exclusive": not count_include_pad} if "avg" in op else {})
         return getattr(p, op)(x, kernel_size=kernel_shape, ceil_mode=bool(ceil_mode), **attrs)
 
@@ -153,8 +161,10 @@ def adam(p, rate, step, *tensors, alpha, beta, epsilon=1e-6, norm_coefficient=0.
 
 
 def cumsum(p, x, axis, *, exclusive=0, reverse=0):
-    unless(exclusive or reverse, "an exclusive or reversed running sum")
-    return p.cumsum(x, axis=int(axis))
+    if reverse:  # ONNX's cases of these have one axis
+        backward = np.arange(len(x))[::-1, None]
+        return p.gather_nd(cumsum(p, p.gather_nd(x, backward), axis, exclusive=exclusive), backward)
+    return p.subtract(p.cumsum(x, axis=int(axis)), x) if exclusive else p.cumsum(x, axis=int(axis))
 
 
 def heads_first(p, x, heads):
@@ -167,27 +177,38 @@ def heads_last(p, out, like):
     return out if like.ndim == 4 else p.reshape(p.transpose(out, perm=[0, 2, 1, 3]), shape=[0, 0, -1])
 
 
+def visible(queries, keys, past, lengths, causal, left, right):
+    """[batch, 1, queries, keys]. ONNX lines the queries up with the last keys, where it knows of earlier ones."""
+    ends = np.reshape(keys if lengths is None else lengths, (-1, 1, 1, 1))
+    first = past if past or lengths is None else ends - queries
+    ahead = np.arange(keys) - np.arange(queries)[:, None] - first
+    seen = (np.arange(keys) < ends) & (ahead <= (0 if causal else keys if right < 0 else right))
+    return seen if left < 0 else seen & (ahead >= -left)
+
+
 def attention(p, q, k, v, mask=None, past_key=None, past_value=None, lengths=None, *, is_causal=0, scale=None, **rest):
-    unless(rest.get("softcap"), "attention with a soft cap")
-    unless(max(rest.get(f"{side}_window_size", -1) for side in ("left", "right")) >= 0, "attention in a window")
-    unless(lengths is not None, "attention with a key length for each sample")
     heads, shared = (rest.get("q_num_heads"), rest.get("kv_num_heads")) if q.ndim == 3 else (q.shape[1], k.shape[1])
-    past = 0 if past_key is None else past_key.shape[2]
-    keys = past + k.shape[-2]
+    past, cap = 0 if past_key is None else past_key.shape[2], rest.get("softcap")
+    keys, window = past + k.shape[-2], [rest.get(f"{side}_window_size", -1) for side in ("left", "right")]
 
     def prepared(x, before):
         x = heads_first(p, x, shared)
         x = x if before is None else p.concat(before, x, axis=2)
         return p.reshape(p.stack(*[x] * (heads // shared), axis=2), shape=[0, heads, keys, -1])
 
-    if mask is not None and mask.dtype == bool:
-        mask = np.where(mask, 0.0, -np.inf)
-    seen = np.where(np.tri(q.shape[-2], keys, past) if is_causal else True, 0.0, -np.inf)
-    unless(mask is not None and np.isinf(mask.astype(float) + seen).all(-1).any(), "a query with every key masked")
-    if is_causal and past:  # ONNX lines the queries up with the last keys
-        mask, is_causal = seen if mask is None else p.add(mask, seen), 0
+    causal = bool(is_causal) and not (past or cap) and lengths is None  # else the mask says it
+    bias = np.where(visible(q.shape[-2], keys, past, lengths, is_causal and not causal, *window), 0.0, -np.inf)
+    if mask is not None:
+        mask = np.where(mask, 0.0, -np.inf) if mask.dtype == bool else mask.astype(float)
+        bias = bias + np.pad(mask, [(0, 0)] * (mask.ndim - 1) + [(0, keys - mask.shape[-1])], constant_values=-np.inf)
+    hidden = np.isinf(bias) | ~visible(q.shape[-2], keys, 0, None, causal, -1, -1)
+    unless(hidden.all(-1).any(), "a query with every key masked, which is zero in ONNX and NaN here")
     tensors = [heads_first(p, q, heads), prepared(k, past_key), prepared(v, past_value)]
-    return heads_last(p, p.attention(*tensors, *[mask][: mask is not None], causal=bool(is_causal), scale=scale), q)
+    if not cap:
+        return heads_last(p, p.attention(*tensors, *([bias] if bias.any() else []), causal=causal, scale=scale), q)
+    width = q.shape[-1] // (heads if q.ndim == 3 else 1)
+    scores = p.tanh(p.matmul(*tensors[:2], transpose_y=True, alpha=(scale or width**-0.5) / cap))
+    return heads_last(p, p.matmul(p.softmax(p.add(p.multiply(scores, cap), bias)), tensors[2]), q)
 
 
 def rotary(p, x, cos, sin, positions=None, *, interleaved=0, num_heads=None, rotary_embedding_dim=0):
