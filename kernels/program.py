@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
+from crossplace.kernels.caching import cached_property
 from crossplace.kernels.declare import Attrs, Op
 from crossplace.kernels.errors import Refused, unknown, within
 from crossplace.kernels.trace.derivatives import vjp
@@ -104,7 +105,7 @@ def trace(program: Program, most_nodes: float = math.inf) -> Ladder:
     return holder[0]
 
 
-@lru_cache(maxsize=512)
+@lru_cache(maxsize=2048)
 def _holder(program: Program) -> list[Ladder]:
     """Where a program's ladder is kept. The limit that it was traced under is no part of the key."""
     return []

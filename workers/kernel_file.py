@@ -6,6 +6,7 @@ import dataclasses
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from types import BuiltinFunctionType
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,8 @@ from crossplace.kernels.user_files import load_file
 from crossplace.workers.bare_kernels import bare_kernels
 from crossplace.workers.kernel_place import SUFFIXES, Answer, Call, KernelPlace
 from crossplace.workers.place import Description, Place
+
+_HELPERS = (np.ufunc, np.vectorize, BuiltinFunctionType)  # `from math import erf` offers no kernel for erf
 
 
 class KernelFile(KernelPlace):
@@ -44,6 +47,8 @@ class KernelFile(KernelPlace):
     def lookup(self, name: str) -> Callable[..., Any] | None:
         """A formula under `@crossplace.op` is the truth and no kernel; its kernel is NAME_forward."""
         found = [self.names.get(spelling) for spelling in (name, f"{name}_forward")]
+        if isinstance(found[0], _HELPERS) and "_grad" not in name and f"{name}_grad" not in self.names:
+            del found[0]
         return next((f for f in found if callable(f) and not hasattr(f, "declared_op")), None)
 
     def call(self, call: Call) -> Answer:

@@ -16,14 +16,15 @@ from crossplace.service.sweep.schema import SweepReport
 from crossplace.service.sweep.summary import Fault, faults, headline
 
 
-def print_sweep(report: SweepReport, saved: Mapping[int, list[Path]]) -> None:
+def print_sweep(report: SweepReport, saved: Mapping[int, list[Path]] | None = None) -> None:
+    """`saved` holds the files of each fault, and is None where none can be saved."""
     out, found = console(), faults(report.findings)
     for fault in found:
         lead = fault.lead
         out.print(verdict_text(lead.verdict), printable(f" {headline(fault)}"), soft_wrap=True)
         if lead.verdict != "warn" and lead.smallest:
             out.print(Text(printable(f"      smallest case: {lead.smallest}"), "dim"), soft_wrap=True)
-        if files := saved.get(lead.fault):
+        if files := (saved or {}).get(lead.fault):
             out.print(Text(printable(f"      {'  '.join(map(str, files))}"), "dim"), soft_wrap=True)
 
     untested: dict[tuple[str, str], list[str]] = defaultdict(list)
@@ -50,7 +51,7 @@ def print_sweep(report: SweepReport, saved: Mapping[int, list[Path]]) -> None:
         sep="",
         soft_wrap=True,
     )
-    if not saved and any(fault.lead.verdict != "warn" for fault in found):
+    if saved == {} and any(fault.lead.verdict != "warn" for fault in found):
         out.print(Text("--save FOLDER writes a job and a pytest file for each fault.", "dim"))
 
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import cached_property, reduce
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from crossplace.kernels.budget.precision import SIGMAS
+from crossplace.kernels.caching import cached_property
 from crossplace.kernels.trace.graph import Array, Shape
 
 MOST_ECHOES = 4
@@ -80,8 +81,11 @@ def finite(x: Array) -> Array:
 
 
 def added(parts: Iterable[Array]) -> Array:
-    present = [part for part in parts if part is not None]
-    return reduce(np.add, present) if present else None
+    total = None
+    for part in parts:
+        if part is not None:
+            total = part if total is None else total + part
+    return total
 
 
 def anywhere(mask: Array) -> bool:

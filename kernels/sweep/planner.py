@@ -42,7 +42,7 @@ class Planner:
     ) -> None:
         """Attributes outside `attributes` keep their defaults. Raises Refused if the op has no valid case."""
         self._blank, self._attributes, self._effort = Recipe(op, dtype, order), attributes, effort
-        self._random = random.Random(f"{seed}:{op.name}:{dtype}")
+        self._random = random.Random(f"{seed}:{op.name}")  # dtypes share their shapes, and so their traces
         self._options: dict[Key, dict[Any, None]] = {}
         self._offered: dict[tuple[Key, Key], None] = {}
         for _ in range(150):
@@ -55,10 +55,11 @@ class Planner:
         self._covered: set[tuple[tuple[Key, Any], ...]] = set()
 
     def sketches(self) -> Iterator[Sketch]:
+        dear = self._blank.op.bare is not None  # its gradients are found by differences, in hundreds of runs each
         for _ in range(EFFORTS[self._effort].rounds):
             self._covered.clear()
             options = {key: list(found) for key, found in self._options.items()}
-            wanted = aims(options, list(self._offered), self._effort == "quick", self._random)
+            wanted = aims(options, list(self._offered), self._effort == "quick" or dear, self._random)
             for number, aim in enumerate(wanted):
                 if aim.unless_covered and tuple(sorted(aim.forced.items(), key=_by_key)) in self._covered:
                     continue
@@ -137,6 +138,10 @@ class Planner:
         allowed, background = aim.work * EFFORTS[self._effort].work, partial(self._decide, aim.background)
         self._random.shuffle(spare)
         spare.sort(key=lambda key: key[1] == "the last axis")
+        if max((n for key, n in recipe.decisions.items() if key[0] == "size"), default=0) < 1000:
+            sketch = Sketch(recipe, background)
+            if sketch.work <= allowed:
+                return sketch
         while True:
             low = Sketch(recipe.but(order=min(recipe.order, 1)))
             large = [key for key in spare if recipe.decisions[key] > 2]

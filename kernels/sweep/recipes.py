@@ -7,9 +7,9 @@ import inspect
 import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
+from crossplace.kernels.caching import cached_property
 from crossplace.kernels.case import Case, Tensor
 from crossplace.kernels.declare import Op
 from crossplace.kernels.errors import Refused

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from crossplace.kernels.budget.economies import Economy, economies, lenient
 from crossplace.kernels.budget.precision import strict
 from crossplace.kernels.budget.reference import Expected, reference
+from crossplace.kernels.caching import cached_property
 from crossplace.kernels.case import Case
 from crossplace.kernels.evaluate import Arithmetic, evaluate
 from crossplace.kernels.trace.graph import Array, ancestors

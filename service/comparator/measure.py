@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from crossplace.kernels.caching import cached_property
 from crossplace.kernels.formats import INTEGERS, format_of
 from crossplace.kernels.trace.graph import Array
 from crossplace.service.comparator.criteria import FixedRule

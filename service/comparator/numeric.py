@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from crossplace.kernels.budget.ball import finite
 from crossplace.kernels.budget.precision import SIGMAS
+from crossplace.kernels.caching import cached_property
 from crossplace.kernels.case import Case
 from crossplace.kernels.draws import Stream
 from crossplace.kernels.formats import cast, format_of

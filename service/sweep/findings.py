@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -62,10 +64,7 @@ class Findings:
         checked: Checked,
     ) -> None:
         finding = Finding(op=op, dtype=dtype, count=count, fault=0, **result.model_dump(include=_SHOWN), **details)
-        entry = _Entry(finding, needs, checked)
-        same = (known.finding.fault for known in self._entries if _one_fault(known, entry))
-        finding.fault = next(same, 1 + max((known.finding.fault for known in self._entries), default=0))
-        self._entries.append(entry)
+        self._entries.append(_Entry(finding, needs, checked))
 
     def listed(self) -> list[Finding]:
         return [entry.finding for entry in self._worst_first()]
@@ -77,7 +76,15 @@ class Findings:
         ]
 
     def _worst_first(self) -> list[_Entry]:
-        return sorted(self._entries, key=lambda entry: (-SEVERITY.index(entry.finding.verdict), entry.finding.fault))
+        entries = sorted(self._entries, key=lambda entry: -SEVERITY.index(entry.finding.verdict))
+        earlier: dict[tuple[str, str], list[_Entry]] = defaultdict(list)
+        numbers = itertools.count(1)
+        for entry in entries:
+            finding = entry.finding
+            kin = earlier[finding.place, finding.op if finding.smallest else ""]  # a place that is down is one fault
+            finding.fault = next((known.finding.fault for known in kin if _one_fault(known, entry)), 0) or next(numbers)
+            kin.append(entry)
+        return entries
 
     def _terms(self, place: str) -> dict[str, Any]:
         terms = self._sweep.model_dump(include={"allow", "in_place"}, exclude_defaults=True)
@@ -101,14 +108,8 @@ def _diagnosis(lead: Lead, conclusion: Conclusion) -> str | None:
 
 def _one_fault(known: _Entry, new: _Entry) -> bool:
     a, b = known.finding, new.finding
-    if (a.place, a.verdict) != (b.place, b.verdict):
-        return False
-    if not a.smallest and not b.smallest and a.verdict == "error":  # the place did not run at all
-        return a.cause == b.cause
-    if a.op != b.op:
-        return False
-    if a.verdict == "warn":
-        return True
+    if b.verdict == "warn":  # where a fault's error happens to be small, an economy explains it
+        return a.verdict == "warn" or (a.order == b.order and a.cause in _WRONG_VALUES)
     if a.cause != b.cause and not (a.cause in _WRONG_VALUES and b.cause in _WRONG_VALUES):
         return False
     # A coarser dtype may need a harder case to show the same fault.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
@@ -19,6 +20,7 @@ from crossplace.service.sweep.tally import Kind, Tally
 from crossplace.workers.place import Outcome
 
 _MOST_ERRORS = 6  # each costs a restart
+_MOST_FAILURES = 25  # cases at one order; each costs a search for an economy, and more would add nothing
 
 
 class Trial(NamedTuple):
@@ -51,6 +53,7 @@ class Lane:
         self.bench, self._tally, self._memory = bench, tally, memory
         self.leads: dict[Kind, Lead] = {}
         self._history: list[Recipe] = []
+        self._failures: Counter[int] = Counter()
         self._errors: list[tuple[int, Conclusion]] = []
         self._pending: Future[list[Outcome]] | None = None
 
@@ -108,10 +111,14 @@ class Lane:
 
     def _judge(self, trial: Trial, runs: list[Outcome]) -> None:
         sketch, by_kind = trial.sketch, defaultdict(list)
+        for run, (order, count) in itertools.product(runs, self._failures.items()):
+            if count >= _MOST_FAILURES and order not in run.overwritten:
+                run.skipped.setdefault(order, f"not judged after {_MOST_FAILURES} cases had failed")
         for result in self.bench.results(trial.oracle, runs):
             self._tally.add(sketch.recipe.op.name, sketch.recipe.dtype, result)
             if result.verdict not in ("pass", "skipped"):
                 by_kind[Kind.of(result)].append(result)
+        self._failures.update({kind.order for kind in by_kind if kind.verdict == "fail"})
         for kind, results in by_kind.items():
             self._follow(kind, results, Lead(sketch, Sighting(results[0], trial.oracle.case, runs), len(self._history)))
         if not runs[-1].errors:

@@ -24,7 +24,6 @@ from crossplace.service.sweep.tally import Tally
 from crossplace.workers.pool import Places
 
 _BATCH = 2_000_000  # the cost of the cases that are sent to a place at once
-_MOST_NUMERIC = 100_000  # work of a case whose gradients are found by differences, which takes hundreds of runs
 
 
 @dataclass(frozen=True)
@@ -119,8 +118,6 @@ def _batches(sketches: Iterable[Sketch]) -> Iterator[list[Trial]]:
     batch: list[Trial] = []
     cost = _BATCH
     for sketch in sketches:
-        if sketch.program.bare and sketch.work > _MOST_NUMERIC:
-            continue
         try:
             batch.append(Trial(sketch, Oracle(sketch.case())))
         except Refused:

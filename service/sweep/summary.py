@@ -15,7 +15,11 @@ class Fault:
     @property
     def lead(self) -> Finding:
         """The one that most results gave, at the lowest order."""
-        return min(self.findings, key=lambda finding: (finding.order, -finding.count))
+        return min(self._worst, key=lambda finding: (finding.order, -finding.count))
+
+    @property
+    def _worst(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.verdict == self.findings[0].verdict]
 
     @property
     def ops(self) -> list[str]:
@@ -24,15 +28,15 @@ class Fault:
 
     @property
     def dtypes(self) -> list[str]:
-        return list(dict.fromkeys(finding.dtype for finding in self.findings))
+        return list(dict.fromkeys(finding.dtype for finding in self._worst))
 
     @property
     def orders(self) -> list[int]:
-        return sorted({finding.order for finding in self.findings})
+        return sorted({finding.order for finding in self._worst})
 
     @property
     def causes(self) -> list[str]:
-        return list(dict.fromkeys(finding.cause for finding in (self.lead, *self.findings) if finding.cause))
+        return list(dict.fromkeys(finding.cause for finding in (self.lead, *self._worst) if finding.cause))
 
     @property
     def count(self) -> int:

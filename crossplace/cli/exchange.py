@@ -1,0 +1,73 @@
+"""crossplace export and crossplace import"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from crossplace.cli import exits
+from crossplace.cli.options import Allow, AsJson, Dtypes, Effort, LimitSettings, Ops, Order, Seed, Strict
+from crossplace.kernels.errors import Refused
+
+Folder = Annotated[Path, Argument(metavar="FOLDER")]
+Formulas = Annotated[list[str] | None, Option("--place", metavar="FILE.py", help="A file that declares custom ops.")]
+
+
+def export(
+    folder: Folder,
+    ops: Ops = None,
+    dtypes: Dtypes = None,
+    order: Order = None,
+    effort: Effort = "normal",
+    seed: Seed = 0,
+    default_attrs: Annotated[bool, Option("--default-attrs", help="Keep every attribute at its default.")] = False,
+    formulas: Formulas = None,
+) -> None:
+    """Write a sweep's inputs as .npy files with a manifest, for a device that cannot be reached."""
+    from crossplace.service.limits import Limits
+    from crossplace.service.parsing import parse_sweep
+    from crossplace.service.sweep import exchange
+    from crossplace.service.sweep.admission import admit_sweep
+    from crossplace.workers.pool import Pool
+
+    with exits.exit_on_refusal(), Pool(formulas or []):
+        if not ops:
+            raise Refused("--op", "name the ops that the device has: the whole catalogue would take gigabytes")
+        sweep = parse_sweep({"ops": ops, "dtypes": dtypes, "order": order, "effort": effort, "seed": seed})
+        try:
+            manifest = exchange.export(admit_sweep(sweep, Limits(), []), folder, default_attrs=default_attrs)
+        except OSError as error:
+            raise Refused("", f"cannot write {error.filename}: {error.strerror}") from None
+    typer.echo(f"{len(manifest.cases):,} cases are listed in {folder / exchange.MANIFEST}.")
+    typer.echo(f"Write each one's results where it says, then run: crossplace import {folder}")
+
+
+def import_results(
+    folder: Folder,
+    name: Annotated[str, Option(help="What to call the device.")] = "device",
+    allow: Allow = None,
+    formulas: Formulas = None,
+    limits: LimitSettings = None,
+    strict: Strict = False,
+    as_json: AsJson = False,
+) -> None:
+    """Judge the results that came back in an exported folder. Exit statuses are those of check."""
+    import uuid
+
+    from crossplace.cli.sweep_summary import print_sweep
+    from crossplace.service.parsing import parse_sweep
+    from crossplace.service.settings import configured_limits
+    from crossplace.service.sweep.exchange import judge_folder
+    from crossplace.workers.pool import Pool
+
+    with exits.exit_on_refusal(), Pool(formulas or []) as pool:
+        sweep = parse_sweep({"allow": allow or []})
+        report = judge_folder(uuid.uuid4().hex, folder, sweep, name, configured_limits(limits or []), pool)
+    if as_json:
+        typer.echo(report.model_dump_json().encode())
+    else:
+        print_sweep(report)
+    raise typer.Exit(exits.status_of(report.verdict, strict=strict))
