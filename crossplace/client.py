@@ -72,6 +72,10 @@ class Client:
         content = self._send("GET", "jobs", job_id, "tensors", place, name).content
         return np.asarray(np.load(io.BytesIO(content), allow_pickle=False))
 
+    def pytest_file(self, job_id: str, place: str, tensor: str) -> str:
+        """The source of a test that reproduces one result."""
+        return self._send("GET", "jobs", job_id, "pytest", query={"place": place, "tensor": tensor}).text
+
     def summaries(self, job_id: str) -> Summaries:
         """By tensor: each place's heat maps, histogram of ulps and worst elements."""
         return {name: TensorSummary(**one) for name, one in self._json("GET", "jobs", job_id, "summaries").items()}

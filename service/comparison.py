@@ -12,7 +12,7 @@ from crossplace.service.cells import BAD, GOOD, Key, Sighting, badness, key_of
 Outcome = Literal["newly_failing", "less_accurate", "no_longer_judged", "fixed", "still_failing"]
 HEADINGS: dict[Outcome, str] = {
     "newly_failing": "Newly failing",
-    "less_accurate": "Less accurate, though not failing",
+    "less_accurate": "Less accurate",
     "no_longer_judged": "No longer judged",
     "fixed": "Fixed",
     "still_failing": "Still failing",
@@ -35,7 +35,7 @@ class Change(BaseModel):
 
 
 class Comparison(BaseModel):
-    """Each list comes worst first."""
+    """Each list comes with its worst verdicts first."""
 
     before: str
     after: str
@@ -55,7 +55,7 @@ def compare(before: str, old: Iterable[Sighting], after: str, new: Iterable[Sigh
     earlier, later = _worst(old), _worst(new)
     comparison = Comparison(before=before, after=after)
     either = earlier | later
-    for key in sorted(sorted(either), key=lambda key: badness(either[key]), reverse=True):
+    for key in sorted(sorted(either), key=lambda key: badness(either[key])[0], reverse=True):
         first, second = earlier.get(key), later.get(key)
         comparison.compared += all(side and side.verdict != "skipped" for side in (first, second))
         if outcome := _outcome(first, second):

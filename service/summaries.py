@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from crossplace.service.admission import Plan
     from crossplace.service.pipeline import Checked
 
-LEVELS = (0.0, 0.1, 0.5, 1.0, 10.0, 1000.0, float(np.finfo(np.float64).max))  # upper ends, in budgets
+LEVELS = (0.0, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0, 1000.0, float(np.finfo(np.float64).max))  # upper ends, in budgets
 ULPS = (0.0, 0.5, 1.0, 2.0, 4.0, 16.0, 256.0, 4096.0, 2.0**20)  # upper ends
 _SIDE = 64  # blocks along one axis of a heat map
 _AXES = 5  # the longest ones are offered

@@ -5,18 +5,25 @@ from __future__ import annotations
 import math
 
 from crossplace.service.report import Result
+from crossplace.service.sweep.schema import Cell, Finding
 
 
 def figure(value: float | None) -> str:
     return "" if value is None else f"{value:.3g}"
 
 
+def reason(found: Result | Cell | Finding) -> str:
+    """The cause and its detail. That of a wrong value needs no heading."""
+    plain = found.detail and found.cause in ("wrong_value", "not_finite")
+    return found.detail if plain else ": ".join(part for part in (found.cause, found.detail) if part)
+
+
 def notes(result: Result) -> str:
     """Why the verdict is what it is, and how far to trust it."""
-    parts = [": ".join(part for part in (result.cause, result.detail) if part)]
+    parts = [reason(result)]
     if result.verdict == "fail" and (worst := result.worst):
         parts.append(f"at {worst.index} got {worst.got:.9g}, want {worst.want:.9g} ± {worst.budget:.2g}")
-    if result.step is not None:
+    if result.step is not None and result.verdict != "skipped":
         parts.append(f"worst at step {result.step}")
     if result.nearer:
         parts.append(f"{result.nearer} is nearer the reference")
@@ -29,7 +36,7 @@ def notes(result: Result) -> str:
 
 MEANINGS = {
     "pass": "Every element is within the rounding error of a careful kernel.",
-    "warn": "Outside that budget, but a named cause explains every element.",
+    "warn": "Less accurate than a careful kernel, for a known cause.",
     "fail": "No rounding explains the result.",
     "error": "The place raised, crashed or hung.",
     "skipped": "Nothing was judged.",

@@ -54,7 +54,7 @@ class CheckForm:
             Field("order", "Up to order", orders[:2][-1], orders),
             Field("seed", "Seed", "0"),
             Field("name", "Name"),
-            Field("labels", "Labels", hint="commit=4f2a, driver=550"),
+            Field("labels", "Labels", hint="key=value, …"),
         ]
 
     @property

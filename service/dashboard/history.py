@@ -40,6 +40,7 @@ class History:
 
 
 def onsets(store: CellStore, standing: Sequence[Sighting]) -> list[list[Onset]]:
-    """Where each cell that is bad now went bad. Those that did so between the same two runs go together."""
+    """Where each cell that is bad now went bad. Those that did so in the same run go together."""
     found = [store.onset(cell) for cell in standing if cell.verdict in BAD]
-    return list(grouped(found, lambda one: (one.last_good and one.last_good.run_id, one.first_bad.run_id)).values())
+    found.sort(key=lambda one: not one.last_good or one.last_good.kind != one.first_bad.kind)  # like with like first
+    return list(grouped(found, lambda one: one.first_bad.run_id).values())

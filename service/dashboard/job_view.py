@@ -67,12 +67,12 @@ class JobView:
             return Measure(got, want, budget, self.report.dtype, result.order > 0).ratio > 1
 
     def drifts(self) -> dict[str, tuple[charts.Plot, list[Drift]]]:
-        """By tensor."""
+        """By tensor, in the order of the results."""
         plots = {}
         for tensor, drifts in grouped(self.report.drift, lambda drift: drift.tensor).items():
             curves = [drift.max_relative_error for drift in drifts]
             plots[tensor] = charts.plot(max(map(len, curves)), (error for curve in curves for error in curve)), drifts
-        return plots
+        return {tensor: plots[tensor] for tensor in (*self.by_tensor, *plots) if tensor in plots}
 
 
 def curl_command(base_url: str, collection: str, run_id: str, body: bytes | None) -> str:

@@ -9,6 +9,7 @@ from typing import Annotated
 from pydantic import Field
 
 from crossplace.kernels.catalogue import all_ops
+from crossplace.kernels.declare import Op
 from crossplace.kernels.formats import INTEGERS
 from crossplace.service.cells import Sighting, badness, grouped
 from crossplace.service.job import Caseless, DType, Name, Order
@@ -43,7 +44,18 @@ class Box:
 class Row:
     op: str
     family: str
+    max_order: int
     boxes: dict[str, Box]  # by place
+
+    @staticmethod
+    def of(name: str, op: Op | None, cells: Sequence[Sighting]) -> Row:
+        """`op` is None for programs, and for an op whose file is no longer loaded."""
+        boxes = {place: Box.of(on) for place, on in grouped(cells, lambda cell: cell.place).items()}
+        return Row(name, op.family if op else "", op.max_order if op else 3, boxes)
+
+    @property
+    def severities(self) -> list[int]:
+        return sorted((badness(box.worst)[0] for box in self.boxes.values()), reverse=True)
 
 
 @dataclass(frozen=True)
@@ -68,28 +80,20 @@ class Matrix:
     def of(cells: Iterable[Sighting], places: Iterable[str] = (), wanted: MatrixFilter | None = None) -> Matrix:
         """`places` get a column though they have no cell."""
         wanted = wanted or MatrixFilter()
-        family_of = families()
+        ops = {op.name: op for op in all_ops() if wanted.family in (None, op.family)}
         by_op = grouped(cells, lambda cell: cell.op)
         rows = [
-            Row(op, family_of.get(op, ""), {p: Box.of(on) for p, on in grouped(found, lambda c: c.place).items()})
-            for op, found in sorted(by_op.items())
-            if wanted.family in (None, family_of.get(op)) and wanted.verdict in (None, *(c.verdict for c in found))
+            Row.of(name, ops.get(name), found)
+            for name, found in sorted(by_op.items())
+            if (name in ops or not wanted.family) and wanted.verdict in (None, *(cell.verdict for cell in found))
         ]
-        rows.sort(
-            key=lambda row: sorted((badness(box.worst)[0] for box in row.boxes.values()), reverse=True), reverse=True
-        )
+        rows.sort(key=lambda row: row.severities, reverse=True)
         names = dict.fromkeys([*places, *sorted({place for row in rows for place in row.boxes})])
         columns = [_column(place, rows) for place in names if wanted.place in (None, place)]
         columns.sort(key=lambda column: SEVERITY.index(column.verdict) if column.verdict else -1, reverse=True)
         seen = {key for row in rows for box in row.boxes.values() for key in box.cells}
         split = {dtype: _orders(dtype, wanted) for dtype in DTYPES if any(dtype == one for one, _ in seen)}
-        untested = [op for op, family in family_of.items() if op not in by_op and wanted.family in (None, family)]
-        return Matrix(rows, columns, split, sorted(untested))
-
-
-def families() -> dict[str, str]:
-    """By op."""
-    return {op.name: op.family for op in all_ops()}
+        return Matrix(rows, columns, split, sorted(ops.keys() - by_op.keys()))
 
 
 def _orders(dtype: str, wanted: MatrixFilter) -> list[int]:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import json
+import re
 from pathlib import Path
 from urllib.parse import urlencode
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup, escape
 
 from crossplace.service import wording
 from crossplace.service.cells import BAD
@@ -20,6 +22,11 @@ def link(path: str, /, **query: object) -> str:
     return f"{path}?{given}" if given else path
 
 
+def prose(text: str) -> Markup:
+    """A message with its `names` set as code. The text is escaped first, so that is all the markup there can be."""
+    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(text))))
+
+
 templates = Environment(
     loader=FileSystemLoader(STATIC.with_name("templates")),
     autoescape=True,
@@ -31,6 +38,8 @@ templates.globals.update(link=link, charts=charts, meanings=wording.MEANINGS, BA
 templates.filters.update(
     figure=wording.figure,
     notes=wording.notes,
+    reason=wording.reason,
+    prose=prose,
     budgets=wording.budgets,
     counted=wording.counted,
     json=lambda value: json.dumps(value, ensure_ascii=False),

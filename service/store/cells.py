@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Engine, Select, Table, and_, delete, func, select
+from sqlalchemy import ColumnElement, Connection, Engine, Insert, Select, Table, and_, delete, func, select
 from sqlalchemy.dialects import postgresql, sqlite
 
 from crossplace.service.cells import BAD, GOOD, Key, Sighting, key_of, standing
@@ -35,7 +37,7 @@ class CellStore:
         same = and_(*(latest.c[name] == cells.c[name] for name in ("run", *Key._fields)))
         scope = latest.c.scope == (digest(label) if label else "")
         found = self._read(_SIGHTINGS.join(latest, same).where(scope, *_matching(latest, where)))
-        return standing(sorted(found, key=lambda cell: (cell.at is None, cell.at)))
+        return standing(sorted(found, key=attrgetter("at")))
 
     def history(self, limit: int, **where: str | int | None) -> list[Sighting]:
         """The cells of the last `limit` runs that match, newest first."""
@@ -44,10 +46,11 @@ class CellStore:
         return list(self._read(query.order_by(cells.c.run.desc())))
 
     def onset(self, bad: Sighting) -> Onset:
-        """The start of the failures that lead up to `bad`. Jobs and sweeps differ in rigour, so it keeps to one."""
-        alike = _SIGHTINGS.where(*_matching(cells, key_of(bad)._asdict()), cells.c.kind == bad.kind)
-        good = alike.where(cells.c.verdict.in_(GOOD), cells.c.run < _serial(bad.run_id))
-        last_good = next(iter(list(self._read(good.order_by(cells.c.run.desc()).limit(1)))), None)
+        """The start of the failures that lead up to `bad`. A job that passed does not show that a sweep would have."""
+        alike = _SIGHTINGS.where(*_matching(cells, key_of(bad)._asdict()))
+        as_rigorous = alike.where(cells.c.kind.in_(["sweep", bad.kind]))
+        good = as_rigorous.where(cells.c.verdict.in_(GOOD), cells.c.run < _serial(bad.run_id))
+        last_good = [None, *self._read(good.order_by(cells.c.run.desc()).limit(1))][-1]
         since = alike.where(cells.c.verdict.in_(BAD), cells.c.run > _serial(last_good.run_id if last_good else ""))
         (first_bad,) = self._read(since.order_by(cells.c.run).limit(1))
         return Onset(last_good, first_bad)
@@ -98,12 +101,17 @@ def _body(cell: Sighting) -> dict[str, Any]:
 
 
 def _upsert(db: Connection, table: Table, rows: list[dict[str, Any]]) -> None:
-    """Replace rows, unless a later run wrote them. Writers lock rows in one order, so none waits on another's wait."""
-    insert = postgresql.insert(table) if db.dialect.name == "postgresql" else sqlite.insert(table)
-    key = table.primary_key.columns.keys()
+    """In the order of the key, so that two writers cannot each hold a row that the other waits for."""
+    db.execute(_replacing(table, db.dialect.name), sorted(rows, key=itemgetter(*table.primary_key.columns.keys())))
+
+
+@cache
+def _replacing(table: Table, dialect: str) -> Insert:
+    """An INSERT that replaces a row, unless a later run wrote it."""
+    insert = postgresql.insert(table) if dialect == "postgresql" else sqlite.insert(table)
     values = {column.name: insert.excluded[column.name] for column in table.c if not column.primary_key}
-    upsert = insert.on_conflict_do_update(index_elements=key, set_=values, where=insert.excluded.run >= table.c.run)
-    db.execute(upsert, sorted(rows, key=lambda row: [row[name] for name in key]))
+    key, no_older = table.primary_key.columns, insert.excluded.run >= table.c.run
+    return insert.on_conflict_do_update(index_elements=key, set_=values, where=no_older)
 
 
 def _matching(table: Table, where: Mapping[str, str | int | None]) -> list[ColumnElement[bool]]:

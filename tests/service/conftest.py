@@ -40,6 +40,11 @@ class Service:
     def check(self, **job):
         return self.report(self.submit(**job))
 
+    def sweep(self, **sweep):
+        response = self.http.post("/v1/sweeps?wait=200", json={"effort": "quick", "dtypes": ["float32"], **sweep})
+        assert response.status_code == 200, response.text
+        return response.json()
+
     def stop(self):
         self.http.close()
         self.process.terminate()
@@ -52,6 +57,39 @@ class Service:
 @pytest.fixture(scope="session")
 def service(tmp_path_factory):
     running = Service(tmp_path_factory.mktemp("service"), "--limit", "max_request_bytes=1000000")
+    yield running
+    running.stop()
+
+
+class Board:
+    """The kernel file of a place, `board`. A faulty op gives 0 for the last of more than 32 elements."""
+
+    def __init__(self, folder):
+        self.file = folder / "board.py"
+        self.write(faulty="tanh")
+
+    def write(self, faulty):
+        source = "import numpy as np\n\nDTYPES = ['float32']\n"
+        for op, formula in {"tanh": "np.tanh(x)", "square": "x * x"}.items():
+            fault = "    if out.size > 32:\n        out.flat[-1] = 0\n" * (op == faulty)
+            source += f"\ndef {op}(x):\n    out = np.array({formula})\n{fault}    return out\n"
+        self.file.write_text(source)
+
+
+@pytest.fixture
+def board(tmp_path):
+    return Board(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def swept(tmp_path_factory):
+    """A service with two sweeps of `board`: `tanh` is faulty at commit=old, and `square` at commit=new."""
+    folder = tmp_path_factory.mktemp("swept")
+    board = Board(folder)
+    running = Service(folder, "--place", board.file)
+    running.old = running.sweep(places=["board"], labels={"commit": "old"})
+    board.write(faulty="square")
+    running.new = running.sweep(places=["board"], labels={"commit": "new"})
     yield running
     running.stop()
 

@@ -7,19 +7,20 @@ import json
 from typing import Annotated, Any, Literal
 from urllib.parse import parse_qs
 
-from fastapi import APIRouter, Depends, Request, Response
+from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.responses import RedirectResponse
 
 from crossplace.kernels.catalogue import all_ops, find_op
 from crossplace.kernels.errors import Refused
 from crossplace.service.api.dependencies import Body, RunId, Service
-from crossplace.service.api.runs import must_exist, stored_request
+from crossplace.service.api.runs import must_exist, stored_request, stored_sweep
 from crossplace.service.cells import grouped
 from crossplace.service.dashboard.check_form import CheckForm, Typed, first, run_fields, words
 from crossplace.service.dashboard.matrix import DTYPES
 from crossplace.service.dashboard.rendering import page
 from crossplace.service.listings import Kind
 from crossplace.service.scheduler import Scheduler
+from crossplace.service.sweep.summary import faults
 
 router = APIRouter()
 
@@ -72,6 +73,15 @@ def post_quick_sweep(service: Service) -> Response:
     return _see("/")
 
 
+@router.post("/sweeps/{sweep_id}/faults/{number}")
+def check_smallest_case(sweep_id: RunId, number: int, service: Service) -> Response:
+    """A sweep stores its findings' jobs when it ends. Until then, or if it is cancelled, each can be run by itself."""
+    sweep = stored_sweep(service, sweep_id, with_cells=False)
+    for fault in faults(finding for finding in sweep.findings if finding.fault == number):
+        return _see(f"/jobs/{_start(service, 'job', fault.lead.job)}")
+    raise HTTPException(404, f"the sweep has no fault {number}.")
+
+
 @router.post("/{collection}/{run_id}/again")
 def run_again(collection: Collection, run_id: RunId, service: Service) -> Response:
     kind = _KINDS[collection]
@@ -86,13 +96,14 @@ def cancel(collection: Collection, run_id: RunId, service: Service) -> Response:
 
 
 def _check_page(request: Request, service: Scheduler, form: CheckForm) -> Response:
-    ops, status = grouped(all_ops(), lambda op: op.family), 422 if form.refusal else 200
-    return page(request, "new_check.html", status=status, form=form, ops=ops, places=service.pool.names)
+    """A refused form comes back as an ordinary page, since a browser logs any other status as an error."""
+    ops = grouped(all_ops(), lambda op: op.family)
+    return page(request, "new_check.html", form=form, ops=ops, places=service.pool.names)
 
 
 def _sweep_page(request: Request, service: Scheduler, typed: Typed, refusal: Refused | None = None) -> Response:
-    status, places = 422 if refusal else 200, service.pool.names
-    return page(request, "new_sweep.html", status=status, typed=typed, refusal=refusal, places=places, dtypes=DTYPES)
+    places = service.pool.names
+    return page(request, "new_sweep.html", typed=typed, refusal=refusal, places=places, dtypes=DTYPES)
 
 
 def _start(service: Scheduler, kind: Kind, document: dict[str, Any]) -> str:

@@ -6,13 +6,14 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
+from crossplace.kernels.catalogue import all_ops
 from crossplace.kernels.errors import Refused, unknown
 from crossplace.service.api.compare import Side, get_comparison
 from crossplace.service.api.dependencies import Service
 from crossplace.service.cells import badness
 from crossplace.service.comparison import HEADINGS
 from crossplace.service.dashboard.history import History, onsets
-from crossplace.service.dashboard.matrix import DTYPES, Matrix, MatrixFilter, families
+from crossplace.service.dashboard.matrix import DTYPES, Matrix, MatrixFilter
 from crossplace.service.dashboard.rendering import page
 from crossplace.service.job import DType, Name, Order
 from crossplace.service.listings import Filter, RunFilter, list_places
@@ -31,7 +32,7 @@ class HistoryFilter(Filter):
 
 @router.get("/")
 def matrix_page(request: Request, wanted: Annotated[MatrixFilter, Query()], service: Service) -> Response:
-    known = sorted(set(families().values()))
+    known = sorted({op.family for op in all_ops()})
     if wanted.family not in (None, *known):
         raise unknown("family", "family", str(wanted.family), known)
     if wanted.label and "=" not in wanted.label:
@@ -74,7 +75,6 @@ def compare_page(request: Request, service: Service, before: Side = "", after: S
     return page(
         request,
         "compare.html",
-        status=422 if refusal else 200,
         sides={"before": before, "after": after},
         comparison=comparison,
         refusal=refusal,

@@ -39,11 +39,14 @@ function replace(old, fresh) {
 
 async function follow() {
   let shown = null;
+  let pause = POLL_MILLISECONDS;
   while (document.querySelector("#content[data-live]")) {
-    await new Promise((resolve) => setTimeout(resolve, POLL_MILLISECONDS));
+    await new Promise((resolve) => setTimeout(resolve, pause));
     if (document.hidden) continue;
+    const start = performance.now();
     // A service that is restarting will answer a later try.
     const html = await fetch(location.href).then((answer) => (answer.ok ? answer.text() : shown)).catch(() => shown);
+    pause = Math.max(POLL_MILLISECONDS, 8 * (performance.now() - start)); // watching must not slow the work
     if (html === shown) continue;
     shown = html;
     const fresh = new DOMParser().parseFromString(html, "text/html").getElementById("content");
