@@ -59,6 +59,7 @@ def describe(address: Address, version: str) -> Description:
 
 def run_all(address: Address, version: str, cases: Sequence[Case], time_limit: float) -> list[Outcome]:
     """Stops after the first error. An alarm, which no handler catches, ends the process if a case hangs."""
+    _opened(address, version)  # before the clock starts, in a process that replaces a crashed one
     outcomes: list[Outcome] = []
     for _position.value, case in enumerate(cases):
         started = time.perf_counter()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import multiprocessing
 import signal
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
 from typing import Any
 
 from pebble import ProcessExpired, ProcessPool
@@ -16,7 +16,7 @@ from crossplace.workers.addresses import Address
 from crossplace.workers.place import Description, Outcome, Terms
 
 _START_LIMIT = 300.0  # seconds to import a framework or compile a kernel, which no case should pay for
-_GRACE = 10.0  # seconds more before a process whose own alarm did not end it is killed
+_DEATHS = (ProcessExpired, TimeoutError, BrokenExecutor)  # the last, if it dies before it has taken its task
 _SPAWN = multiprocessing.get_context("spawn")
 
 
@@ -77,7 +77,7 @@ class Supervisor:
         description: Description
         try:
             description = self._call(child.describe, limit=max(_START_LIMIT, self.time_limit))
-        except (ProcessExpired, TimeoutError) as death:
+        except _DEATHS as death:
             description = Description(name, False, f"it fails to start: {_obituary(death, _START_LIMIT)}", broken=True)
         if not description.available:
             self._stop()
@@ -95,31 +95,33 @@ class Supervisor:
             limit = min(terms.time_limit or self.time_limit, self.time_limit)
             self._position.value = 0
             try:
-                outcomes = self._call(child.run_all, cases, limit, limit=limit * len(cases) + _GRACE)
-            except (ProcessExpired, TimeoutError) as death:
-                self._stop()
+                outcomes = self._call(child.run_all, cases, limit, limit=limit * len(cases) + _START_LIMIT)
+                # An exception can leave a framework in a bad state, and after a GPU's fault every call fails.
+                if outcomes[-1].errors and (not terms.survives or "cuda" in description.ran):
+                    self._stop()
+            except _DEATHS as death:
+                if isinstance(death, BrokenExecutor):  # else the pool has replaced the process already
+                    self._stop()
                 survivors = cases[: self._position.value]  # their results died with the process
                 outcomes = self._run(survivors, terms) if survivors else []
                 if not any(outcome.errors for outcome in outcomes):
                     outcomes.append(
                         Outcome(ending="hang" if _hung(death) else "crash").fail(0, _obituary(death, limit))
                     )
-            # After a fault in a CUDA kernel, every later call in that process fails too.
-            if outcomes[-1].errors and (not terms.survives or "cuda" in description.ran):
-                self._stop()  # an exception can leave a framework or a GPU in a bad state
         for outcome in outcomes:
             outcome.description = description
         return outcomes
 
 
 def _hung(death: Exception) -> bool:
-    return not isinstance(death, ProcessExpired) or death.exitcode == -signal.SIGALRM
+    return isinstance(death, TimeoutError) or getattr(death, "exitcode", 0) == -signal.SIGALRM
 
 
 def _obituary(death: Exception, limit: float) -> str:
     if _hung(death):
         return f"it hung: no answer within the time limit of {limit:g} s"
-    assert isinstance(death, ProcessExpired)
+    if not isinstance(death, ProcessExpired):
+        return "it crashed: its process was lost"
     if death.exitcode < 0:
         return f"it crashed with {signal.Signals(-death.exitcode).name} ({signal.strsignal(-death.exitcode)})"
     return f"it crashed: its process exited with status {death.exitcode}"

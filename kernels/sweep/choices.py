@@ -22,6 +22,13 @@ ChoiceKind: TypeAlias = Literal["size", "rank", "attr", "relation", "values", "i
 Key: TypeAlias = tuple[ChoiceKind, str]
 
 
+RANK: Key = ("rank", "the number of axes")
+
+
+def axis_key(from_the_end: int) -> Key:
+    return "size", f"axis {-from_the_end}" if from_the_end > 1 else "the last axis"
+
+
 @dataclass(frozen=True)
 class Choice:
     kind: ChoiceKind
@@ -74,9 +81,7 @@ class Choices:
         return self.choose("size", name, range(least, most + 1))
 
     def shape(self, ranks: Sequence[int] = (1, 2, 3, 4, 0), least: int = 0) -> Shape:
-        rank = self.choose("rank", "the number of axes", ranks)
-        names = [f"axis {-i}" if i > 1 else "the last axis" for i in range(rank, 0, -1)]
-        return tuple(self.size(name, least) for name in names)
+        return tuple(self.size(axis_key(i)[1], least) for i in range(self.choose(*RANK, ranks), 0, -1))
 
     def axis(self, shape: Shape, default: int = -1) -> int:
         return self.attr("axis", list(dict.fromkeys([default, *range(-len(shape), len(shape))])))

@@ -23,7 +23,7 @@ _BACKGROUNDS: dict[str, Mapping[str, float]] = {
     "varied": {"attr": 1, "relation": 0.7, "indices": 1},
     "wild": {"attr": 1, "relation": 0.7, "indices": 1, "values": 0.3, "layout": 0.25, "frozen": 0.2},
 }
-_TRIES = 40
+_TRIES = 160
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ class Planner:
     def _structure(self, aim: Aim, recipe: Recipe) -> dict[Key, Any] | None:
         """Some background under which the aim's choices are all on offer."""
         needed = [(key, value) for key, value in aim.forced.items() if "@" not in key[1]]
-        for attempt in range(_TRIES):
+        for attempt in range(_TRIES // 8 if aim.unless_covered else _TRIES):  # many pairs cannot meet
             background = "varied" if aim.background == "plain" and attempt > 3 else aim.background
             made = self._outline({**aim.hoped, **aim.forced}, background, recipe).made
             if all(key in made and made[key][1] == value for key, value in needed):

@@ -13,7 +13,7 @@ from crossplace.kernels.draws import Fill
 from crossplace.kernels.errors import Refused
 from crossplace.kernels.formats import INTEGERS, cast
 from crossplace.kernels.sweep.aims import EDGES
-from crossplace.kernels.sweep.choices import Key
+from crossplace.kernels.sweep.choices import RANK, Key, axis_key
 from crossplace.kernels.sweep.recipes import Recipe, Sketch
 
 _RUNGS = sorted({2, 3, 4, 5, 8, 9, 17, 65, 128, 512, 4096, 8193, 16385, 32769, 65536, 65537, *EDGES[2:]})
@@ -42,6 +42,7 @@ class Shrinker:
                 self._reset([key for key in before if key[0] not in ("size", "rank")])
                 self._reset([key for key in self.best.unplain if key[0] in ("size", "rank")])
                 self._gather_sizes()
+                self._squeeze()
                 for key in sorted(self.best.unplain, key=lambda key: key[0] == "size"):
                     self._lower(key)
             self._find_equal_sizes()
@@ -85,7 +86,7 @@ class Shrinker:
 
     def _gather_sizes(self) -> None:
         """A fault may follow the number of elements, whichever axis holds them, or need two sizes equal."""
-        sizes, last = self._sizes(), ("size", "the last axis")
+        sizes, last = self._sizes(), axis_key(1)
         if sizes and (into := last if last in self.best.choices else max(sizes, key=sizes.__getitem__)):
             ones = {key: self.best.choices[key].plainest for key in sizes}
             if math.prod(sizes.values()) > 64 or 0 in sizes.values():
@@ -93,6 +94,13 @@ class Shrinker:
         for n in set(self._sizes().values()):
             if len(alike := [key for key, size in self._sizes().items() if size == n]) > 1:
                 self._lower_sizes(alike, n)
+
+    def _squeeze(self) -> None:
+        """Drop the axes of size 1."""
+        axes = [key for key in map(axis_key, range(8, 0, -1)) if key in self.best.choices]
+        long = [self.best.unplain[key] for key in axes if key in self.best.unplain]
+        if 0 < len(long) < len(axes) and len(long) in self.best.choices[RANK].options:
+            self._try({RANK: len(long)} | dict(zip(axes[-len(long) :], long)))
 
     def _lower(self, key: Key) -> None:
         if key not in self.best.unplain:

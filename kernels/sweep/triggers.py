@@ -60,8 +60,9 @@ def essential(needed: Mapping[Key, Any]) -> dict[Key, Any]:
 
 def meets(decisions: Mapping[Key, Any], needed: Mapping[Key, Any]) -> bool:
     """Whether a case has all that a trigger calls for."""
+    empty = any(key[0] == "size" and not n for key, n in decisions.items())  # on whichever axis
     return all(
-        decisions.get(key, 0) >= value if key[0] == "size" and value else decisions.get(key) == value
+        (decisions.get(key, 0) >= value if value else empty) if key[0] == "size" else decisions.get(key) == value
         for key, value in needed.items()
         if key[0] != "rank" or key in essential(needed)
     )
@@ -97,7 +98,7 @@ def in_a_line(case: Case) -> str:
         frozen = " frozen" if name in case.program.frozen else ""
         if "@" not in name or layout:
             few = 0 < tensor.array().size <= 4
-            values = f" = {', '.join(f'{float(value):.4g}' for value in tensor.array().flat)}" if few else ""
+            values = f" = {', '.join(f'{float(value):.3g}' for value in tensor.array().flat)}" if few else ""
             parts.append(f"{name} {list(tensor.shape)}{layout}{frozen}{values}")
     parts += [
         f"{name}={json.dumps(value)}" for name, value in step.attrs.items() if value != step.op.attributes[name].default

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import numpy as np
 
-from crossplace.kernels.trace.graph import Array
+from crossplace.kernels.case import Case
+from crossplace.kernels.evaluate import CAREFUL, evaluate
+from crossplace.kernels.trace.graph import Array, ancestors
+from crossplace.kernels.trace.sums import SCATTER
 from crossplace.service.comparator.measure import Measure
 
 
-def diagnose(measure: Measure) -> str:
-    """What the wrong elements have in common, or ""."""
+def diagnose(measure: Measure, case: Case, name: str) -> str:
+    """What the wrong elements of the result `name` have in common, or ""."""
     got, want, wrong = measure.got.astype(np.float64), measure.want, np.asarray(measure.ratios > 1)
     if not wrong.any():
         return ""
-    found = [_values(measure, got, want, wrong), _position(wrong)]
+    found = [_values(measure, got, want, wrong), _repeats(case, name, wrong) or _position(wrong)]
     return "; ".join(part for part in found if part)
 
 
@@ -41,6 +44,17 @@ def _values(measure: Measure, got: Array, want: Array, wrong: Array) -> str:
         factor = float(got.flat[best] / want.flat[best])
         if factor and fits(factor) and abs(factor - 1) * np.abs(want.flat[best]) > 8 * measure.budget.flat[best]:
             return f"every element is {factor:.{4 if abs(factor - 1) > 1e-2 else 7}g} times the right value"
+    return ""
+
+
+def _repeats(case: Case, name: str, wrong: Array) -> str:
+    for node in ancestors([case.ladder.results[name]]):
+        if node.primitive is SCATTER and node.size == wrong.size:
+            index = evaluate({"": node.args[1]}, lambda slot: case.tensors[slot].array(), case.dtype, CAREFUL)[""]
+            uses = np.bincount(index.ravel(), minlength=len(node))
+            hit = wrong.reshape(len(node), -1).any(1)
+            if (uses[hit] > 1).all() and (uses == 1).any():
+                return "only the rows of repeated indices are wrong"
     return ""
 
 

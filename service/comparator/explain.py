@@ -77,6 +77,25 @@ class Oracle:
             and (economy.name in favoured or not economy.on_request)
             and (economy.name != "subgradient" or missed.gradient)
         ]
+        found = self._search(name, missed, offered, favoured)
+        of_operands = [economy for economy in offered if "operands" in economy.changes]
+        if found and found.economies[0] in of_operands and not self._reproduces(name, missed, found.economies[0]):
+            # Their budgets overlap, so one that gives just this result is the better answer.
+            exact = (self._try(name, missed, (e,)) for e in of_operands if self._reproduces(name, missed, e))
+            return next(filter(None, exact), found)
+        return found
+
+    def _reproduces(self, name: str, missed: Measure, economy: Economy) -> bool:
+        return any(self.measure(name, missed.got, self._worked(name, trial)).ratio <= 1 for trial in economy.trials)
+
+    def _worked(self, name: str, trial: Arithmetic) -> Array:
+        if trial not in self._trials:
+            self._trials[trial] = evaluate(self.case.ladder.results, self._argument, self.case.dtype, trial)
+        return self._trials[trial][name].astype(np.float64)
+
+    def _search(
+        self, name: str, missed: Measure, offered: list[Economy], favoured: Collection[str]
+    ) -> Explanation | None:
         for economy in offered:
             if economy.name in favoured and (found := self._try(name, missed, (economy,))):
                 return found
@@ -120,9 +139,7 @@ class Oracle:
         products = sum(node.size * node.args[0].shape[-1] for node in ladder.nodes if node.primitive is MATMUL)
         if trial.serial_in and products > _MOST_SERIAL_PRODUCTS:
             return False
-        if trial not in self._trials:
-            self._trials[trial] = evaluate(ladder.results, self._argument, self.case.dtype, trial)
-        worked = self._trials[trial][name].astype(np.float64)
+        worked = self._worked(name, trial)
         nearer = np.minimum(np.abs(worked - missed.want), np.abs(worked))  # than the reference is, and than zero is
         slack = np.nan_to_num(missed.budget + nearer / 4, nan=0.0, posinf=0.0)
         return bool((distance(missed.got, worked, self.case.dtype) <= slack)[where].all())

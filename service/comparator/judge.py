@@ -148,7 +148,7 @@ class Judge:
             return _verdict("pass" if allowed else "warn", explanation.cause, str(explanation)) | {"blind": blind}
         wrong = int((measure.ratios > 1).sum())
         detail = f"{wrong:,} of {measure.got.size:,} elements {'is' if wrong == 1 else 'are'} wrong beyond any rounding"
-        pattern = diagnose(measure)
+        pattern = diagnose(measure, self.oracle.case, name)
         cause = "not_finite" if np.isinf(measure.max_absolute_error) else "wrong_value"
         return _verdict("fail", cause, f"{detail}: {pattern}" if pattern else detail) | {"diagnosis": pattern or None}
 

@@ -97,10 +97,10 @@ def _checked(bench: Bench, seen: Sighting) -> Checked:
 
 
 def _diagnosis(lead: Lead, conclusion: Conclusion) -> str | None:
-    """The smallest case may have too few elements to show a pattern that most of the others do."""
+    """The smallest case may have too few elements to show a pattern that many of the others do."""
     if conclusion.stale:
         return "stale data: the result holds that of the earlier call"
-    common = [part for part, count in lead.diagnoses.most_common(2) if count > max(lead.count / 2, 1)]
+    common = [part for part, count in lead.diagnoses.most_common(2) if count > max(lead.count / 6, 1)]
     result, case = conclusion.sighting.result, conclusion.sighting.case
     telling = result.diagnosis and case.ladder.results[result.tensor].size > 1
     return "; ".join(common) if common and not telling else result.diagnosis
