@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import json
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
@@ -19,6 +20,7 @@ from crossplace.kernels.trace.graph import Array, Node, Primitive, make
 from crossplace.kernels.user_files import load_file
 
 Probe = Callable[[Case], Array]  # the kernel's forward result, or None if it crashes
+callers: dict[tuple[str, str], Callable[..., Any]] = {}  # by source: how its kernels are called with NumPy arrays
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,8 @@ def bare_op(signature: Signature, probe: Probe | None = None) -> Op:
         attrs = {name: value.known() if isinstance(value, Node) else value for name, value in attrs.items()}
         arrays = [np.ones(arg.shape, signature.dtypes[0]) for arg in args]
         if probe is None:
-            out = getattr(load_file(*signature.source), signature.name)(*arrays, **attrs)
+            kernel = getattr(load_file(*signature.source), signature.name)
+            out = callers.get(signature.source, operator.call)(kernel, *arrays, **attrs)
             if isinstance(out, tuple | list):
                 raise Refused("op", f"{signature.name} has no formula, so it must return one array")
         else:

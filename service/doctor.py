@@ -93,20 +93,22 @@ def _examine(pool: Places, name: str) -> PlaceHealth:
             verdicts.append(result.verdict)
             if result.verdict != "pass":
                 notes.setdefault((subject, result.cause), _note(subject, result))
+    examples = ", ".join(about.ops or ())
     return PlaceHealth(
         place=name,
         verdict=worst_of(verdicts),
         emulated=about.emulated,
-        checked="a small network, forward and backward" if about.ops is None else f"examples of {', '.join(about.ops)}",
+        checked="a small network, forward and backward" if not about.users_code else f"examples of {examples}",
         notes=list(notes.values()),
         ran=about.ran,
     )
 
 
 def _jobs(about: Description) -> Iterator[tuple[str, dict[str, Any]]]:
-    """A place that lists its ops runs no programs, so it gets their examples."""
-    if about.ops is None:
+    """A kernel file runs no programs, so it gets the examples of its ops."""
+    if not about.users_code:
         yield "network", NETWORK | {"dtype": _usual(about.dtypes)}
+        return
     for op, order in (about.ops or {}).items():
         try:
             dtypes = [dtype for dtype in about.dtypes if dtype in find_op(op).dtypes]

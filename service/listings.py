@@ -104,5 +104,5 @@ class PlaceInfo(BaseModel):
 def list_places(pool: Pool) -> list[PlaceInfo]:
     names = dict.fromkeys([*pool.defaults, *pool.names])
     with ThreadPoolExecutor(len(names)) as threads:  # a place that has never run must start first
-        found = list(threads.map(pool.describe, names))
+        found = list(threads.map(pool.glance, names))
     return [PlaceInfo(**asdict(about), default=name in pool.defaults) for name, about in zip(names, found)]

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import importlib
+import os
 import pkgutil
 import re
+import shutil
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -14,8 +16,9 @@ from typing import cast
 from crossplace.kernels.errors import Refused, unknown
 from crossplace.kernels.user_files import digest_of
 from crossplace.workers import places
+from crossplace.workers.frameworks import installed
 from crossplace.workers.native import sources
-from crossplace.workers.place import Place
+from crossplace.workers.place import Description, Place
 
 DEFAULT_PLACES = ("cpu", "cuda", "xpu")
 RESERVED = ("reference", "budget", "numeric")
@@ -39,6 +42,8 @@ def _module(base: str) -> ModuleType:
 class Address:
     name: str
     path: str | None = None  # of a kernel file
+    python: str | None = None  # another interpreter to run in
+    built_in: str | None = None  # the place that it runs, such as torch:cuda
 
     def version(self) -> str:
         """Changes when the place must be started afresh."""
@@ -47,12 +52,21 @@ class Address:
         return digest_of(self.path) if self.path else ""
 
     def open(self, version: str) -> Place:
-        """Load the place into this process."""
+        """Load the place into this process, or into its own interpreter."""
+        if self.python:
+            guest = importlib.import_module("crossplace.workers.guest")
+            return cast(Place, guest.GuestPlace(self.python, Address(self.built_in or self.name, self.path), version))
         if self.path:
             kind = importlib.import_module(FILE_KINDS[Path(self.path).suffix.lower()])
             return cast(Place, kind.open_file(self.path, version))
         base, _, mode = self.name.partition(":")
         return cast(Place, _module(base).open_place(mode))
+
+    def unstarted(self) -> Description | None:
+        """What a framework's package says of it, which spares a listing the import."""
+        if self.name not in built_in_names() or not hasattr(_module(self.name), "LACKS"):
+            return None
+        return installed.unstarted(self.name, _module(self.name).LACKS)
 
 
 def place_name(text: str, known: list[str]) -> str:
@@ -69,13 +83,34 @@ def place_name(text: str, known: list[str]) -> str:
 
 
 def address_of(argument: str) -> Address:
-    """Read a `--place` argument: a name, or the path of a kernel file, which is named after the file."""
+    """Read a `--place` argument: a name, or the path of a kernel file, which is named after the file.
+
+    `PLACE@PYTHON` runs either in another interpreter, and `NAME=PLACE@PYTHON` names that place.
+    """
     path = Path(argument).expanduser()
     if path.suffix.lower() not in FILE_KINDS:
+        if "@" in argument:
+            return _in_interpreter(argument)
         return Address(place_name(argument, list(built_in_names())))
     if not path.is_file():
         raise Refused("", f"there is no kernel file {argument}")
     return Address(file_place_name(path), str(path.parent.resolve() / path.name))  # a link keeps its suffix
+
+
+def _in_interpreter(argument: str) -> Address:
+    found = re.fullmatch(r"(?:([\w.@-]+)=)?([^@]+|.+\.\w+)@(.+)", argument, re.DOTALL)
+    if not found:
+        raise Refused("", f"{argument!r} is not PLACE@PYTHON, such as torch@~/envs/old/bin/python")
+    name, place, given = found.groups()
+    path = Path(given).expanduser()
+    python = shutil.which(path / "bin" / "python" if path.is_dir() else path)
+    if python is None:
+        raise Refused("", f"{given} is neither a Python interpreter nor the folder of an environment")
+    path, inner = Path(os.path.abspath(python)), address_of(place)  # not resolved: an environment's Python is a link
+    if name and name.lower() in (*built_in_names(), *RESERVED):
+        raise Refused("", f"the name {name!r} is taken: choose another")
+    environment = path.name if os.sep not in given and not Path(given).is_dir() else path.parent.parent.name
+    return Address(name or f"{inner.name}@{environment}", inner.path, str(path), None if inner.path else inner.name)
 
 
 def file_place_name(path: Path) -> str:

@@ -1,27 +1,33 @@
-"""A user's Python file as a place: `tanh`, `tanh_grad`, `tanh_double_grad` and so on, over NumPy arrays."""
+"""A user's Python file as a place: `tanh`, `tanh_grad`, `tanh_double_grad` and so on."""
 
 from __future__ import annotations
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 from pathlib import Path
 from types import BuiltinFunctionType
 from typing import Any
 
 import numpy as np
 
-from crossplace.kernels.bare import bare_op
-from crossplace.kernels.case import Tensor
+from crossplace.kernels.bare import bare_op, callers
+from crossplace.kernels.case import Case, Tensor
 from crossplace.kernels.catalogue import built_in, ops_of_file
 from crossplace.kernels.declare import Op
 from crossplace.kernels.errors import unknown
 from crossplace.kernels.formats import FLOATS, INTEGERS
-from crossplace.kernels.layouts import lay_out
+from crossplace.kernels.program import Apply
+from crossplace.kernels.trace.graph import Array
 from crossplace.kernels.user_files import load_file
 from crossplace.workers.bare_kernels import bare_kernels
-from crossplace.workers.kernel_place import SUFFIXES, Answer, Call, KernelPlace
-from crossplace.workers.place import Description, Place
+from crossplace.workers.frameworks.installed import DISTRIBUTIONS, load
+from crossplace.workers.frameworks.library import Library, Values
+from crossplace.workers.frameworks.numpy_library import NumPy
+from crossplace.workers.frameworks.orders import changed, run_orders
+from crossplace.workers.kernel_place import SUFFIXES, Answer, Call, KernelPlace, calling_convention
+from crossplace.workers.place import Description, Outcome, Place
 
 _HELPERS = (np.ufunc, np.vectorize, BuiltinFunctionType)  # `from math import erf` offers no kernel for erf
 
@@ -29,12 +35,16 @@ _HELPERS = (np.ufunc, np.vectorize, BuiltinFunctionType)  # `from math import er
 class KernelFile(KernelPlace):
     def __init__(self, path: str, digest: str) -> None:
         self.names = vars(load_file(path, digest))
-        self.dtypes = _dtypes(self.names.get("DTYPES", FLOATS))
-        self.ran = {"file": Path(path).name, "sha256": digest, "numpy": np.__version__}
+        arrays, self.library = _library(self.names.get("ARRAYS", "numpy"), self.names.get("DEVICE", ""))
+        self.dtypes = tuple(name for name in _dtypes(self.names.get("DTYPES", FLOATS)) if name in self.library.dtypes)
+        self.ran = {"file": Path(path).name, "sha256": digest, "arrays": arrays} | self.library.ran
+        callers[path, digest] = self._call_on_arrays
         self.formulas = ops_of_file(path, digest)
         self.bare = tuple(bare_kernels(self.names, (path, digest), self.dtypes))
         self.candidates = [*built_in().values(), *self.formulas.values(), *map(bare_op, self.bare)]
         self.find_ops(self.candidates)
+        if self.library.max_order:
+            self.ops = {op.name: op.max_order for op in self.candidates if op.name in (self.ops or ())}
 
     def describe(self, name: str) -> Description:
         attributes = {}
@@ -52,19 +62,60 @@ class KernelFile(KernelPlace):
         return next((f for f in found if callable(f) and not hasattr(f, "declared_op")), None)
 
     def call(self, call: Call) -> Answer:
-        attrs = named_attrs(call)
-        arrays = {name: lay_out(tensor.array(), tensor.layout) for name, tensor in call.arguments.items()}
-        returned = call.function(*arrays.values(), **attrs)
-        parts = returned if isinstance(returned, tuple | list) else [returned]
+        attrs, library = named_attrs(call), self.library
+        tensors = {name: library.tensor(tensor) for name, tensor in call.arguments.items()}
+        parts = _parts(call.function(*tensors.values(), **attrs))
         # Copied at once: a kernel may reuse its buffer in the next call.
-        return Answer([None if part is None else np.array(part) for part in parts], changed(call.arguments, arrays))
+        results = [None if part is None else library.array(part) for part in parts]
+        return Answer(results, changed(call.arguments, {name: library.array(t) for name, t in tensors.items()}))
+
+    def run(self, case: Case) -> Outcome:
+        outcome, step = super().run(case), case.program.single
+        if step and self.library.max_order:
+            defined = [order for order in range(case.program.order + 1) if self.function(step.op, order)]
+            for order, end in pairwise([*defined, case.program.order + 1]):
+                self._differentiate(case, step, range(order, end), outcome)
+        return outcome
+
+    def _differentiate(self, case: Case, step: Apply, orders: range, outcome: Outcome) -> None:
+        """The file defines the first of `orders`, and autograd supplies the others."""
+        first, *supplied = orders
+        if first in outcome.skipped or first in outcome.errors:
+            why = outcome.skipped.get(first, f"order {first} gave an error")
+            outcome.skipped |= dict.fromkeys(supplied, why)
+        elif supplied:
+            function, attrs = self.function(step.op, first), case.program.explicit_attrs()
+            call = Call(function, step, attrs, first, case.dtype, *calling_convention(case, first))
+
+            def base(values: Values) -> Values:
+                returned = function(*(values[name] for name in call.arguments), **named_attrs(call))
+                return dict(zip(call.results, _parts(returned)))
+
+            rungs = case.ladder.rungs[first + 1 : orders.stop]
+            found = run_orders(self.library, base, {**call.arguments, **case.tensors}, rungs, first)
+            for order, rung in zip(supplied, rungs):
+                del outcome.skipped[order]
+                outcome.tensors |= {name: found.tensors[name] for name in rung.results if name in found.tensors}
+            outcome.skipped |= {order: why for order, why in found.skipped.items() if order in supplied}
+            outcome.errors |= {order: why for order, why in found.errors.items() if order in supplied}
+            outcome.overwritten |= {order: names for order, names in found.overwritten.items() if order in supplied}
+
+    def _call_on_arrays(self, function: Callable[..., Any], /, *arrays: Array, **attrs: Any) -> Any:
+        returned = function(*(self.library.tensor(Tensor.of(array)) for array in arrays), **attrs)
+        return returned if isinstance(returned, tuple | list) else self.library.array(returned)
 
 
-def changed(before: Mapping[str, Tensor], after: Mapping[str, Any]) -> list[str]:
-    def bits(array: Any) -> Any:
-        return array.view(f"u{array.itemsize}")
+def _parts(returned: Any) -> Sequence[Any]:
+    return returned if isinstance(returned, tuple | list) else [returned]
 
-    return [name for name, now in after.items() if not np.array_equal(bits(before[name].array()), bits(now))]
+
+def _library(arrays: object, device: object) -> tuple[str, Library]:
+    name, device = str(arrays).strip().lower(), str(device).strip().lower()
+    if name == "numpy":
+        return name, NumPy()
+    if name not in DISTRIBUTIONS:
+        raise unknown("ARRAYS", "library", name, ["numpy", *DISTRIBUTIONS])
+    return name, load(name).open_library(device)
 
 
 def attribute_parameters(function: Callable[..., Any], op: Op) -> dict[str, str]:

@@ -47,7 +47,8 @@ class Pool:
             with within("--place"):
                 address = address_of(argument)
             if self._addresses.setdefault(address.name, address) != address:
-                raise Refused("--place", f"two files would both be the place {address.name!r}: rename one")
+                what, fix = ("interpreters", "put NAME= before one") if address.python else ("files", "rename one")
+                raise Refused("--place", f"two {what} would both be the place {address.name!r}: {fix}")
         catalogue.providers.append(self._custom_ops)
 
     @property
@@ -67,6 +68,15 @@ class Pool:
 
     def submit(self, name: str, cases: Sequence[Case], terms: Terms) -> Future[list[Outcome]]:
         return self._supervisor(name).submit(cases, terms)
+
+    def glance(self, name: str) -> Description:
+        """For a listing: a framework that has not run yet is not started."""
+        return self._supervisor(name).glance()
+
+    def argument_of(self, name: str) -> str | None:
+        """The `--place` argument of a place that its name alone does not reach."""
+        address = self._addresses.get(name, Address(name))
+        return f"{name}={address.path or address.built_in}@{address.python}" if address.python else address.path
 
     def path_of(self, name: str) -> str | None:
         """The kernel file behind a place."""

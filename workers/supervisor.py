@@ -38,6 +38,10 @@ class Supervisor:
         busy = self._running is not None and not self._running.done()
         return known if known and (busy or not self.address.path) else self._queue.submit(self._start).result()
 
+    def glance(self) -> Description:
+        """Like `describe`, but it does not start a framework."""
+        return (None if self._description else self.address.unstarted()) or self.describe()
+
     def submit(self, cases: Sequence[Case], terms: Terms) -> Future[list[Outcome]]:
         return self._queue.submit(self._run, cases, terms)
 

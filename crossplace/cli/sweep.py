@@ -103,7 +103,7 @@ def _local(
         for lead in (fault.lead for fault in faults(swept.report.findings) if with_files):
             job, checked = swept.evidence[swept.report.findings.index(lead)]
             result = next(result for result in checked.results if result.tensor == lead.tensor)
-            files[lead.fault] = pytest_file(job, result, pool.path_of(lead.place))
+            files[lead.fault] = pytest_file(job, result, pool.argument_of(lead.place))
         if html:
             write_sweep(html, swept.report, lambda position: local_view("", *swept.evidence[position]))
         return swept.report, files

@@ -21,6 +21,15 @@ def sides_of(paddings: Shape) -> Sides:
     return (top, bottom), (left, right)
 
 
+def pool_sides(image: Shape, size: Shape, strides: Shape, sides: Sides, ceil_mode: bool) -> Sides:
+    """With what `ceil_mode` adds. A last window that would start past the image is dropped."""
+    grown = []
+    for n, k, stride, (before, after) in zip(image, size, strides, sides):
+        extra = -(n + before + after - k) % stride if ceil_mode else 0
+        grown.append((before, after + extra if after + extra < k else after))
+    return grown[0], grown[1]
+
+
 def padded(x: Array, sides: Sides, value: float = 0) -> Array:
     return np.pad(x, [(0, 0), (0, 0), *sides], constant_values=value)
 

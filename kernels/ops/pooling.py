@@ -10,7 +10,7 @@ import numpy as np
 from crossplace.kernels.declare import Attrs, op
 from crossplace.kernels.errors import Refused
 from crossplace.kernels.ops._common import Paddings, Pair, expect_rank
-from crossplace.kernels.ops._windows import Sides, padded, sides_of, window_over
+from crossplace.kernels.ops._windows import Sides, padded, pool_sides, sides_of, window_over
 from crossplace.kernels.sweep.choices import Choices
 from crossplace.kernels.sweep.values import WITH_NAN
 from crossplace.kernels.trace.graph import Array, Shape, as_node
@@ -18,16 +18,13 @@ from crossplace.kernels.trace.sums import Window, largest, unfold
 
 
 def _windows(x: Array, size: Shape, strides: Shape, sides: Sides, ceil_mode: bool, fill: float) -> tuple[Array, Window]:
-    """[batch, channels, taps, rows, columns]. A last window that would start past the image is dropped."""
+    """[batch, channels, taps, rows, columns]."""
     expect_rank("x", x, 4, 4)
     if any(max(side) >= k for side, k in zip(sides, size)) or not math.prod(x.shape[2:]):
         raise Refused("attrs.paddings", f"must be below kernel_size {list(size)}, or a window holds no pixel")
-    grown = []
-    for n, k, stride, (before, after) in zip(x.shape[2:], size, strides, sides):
-        extra = -(n + before + after - k) % stride if ceil_mode else 0
-        grown.append((before, after + extra if after + extra < k else after))
-    window = window_over(x.shape[2:], (grown[0], grown[1]), size, strides)
-    taps = unfold(padded(x, (grown[0], grown[1]), fill), window)
+    grown = pool_sides(x.shape[2:], size, strides, sides, ceil_mode)
+    window = window_over(x.shape[2:], grown, size, strides)
+    taps = unfold(padded(x, grown, fill), window)
     return taps.reshape(*x.shape[:2], math.prod(size), *window.positions), window
 
 

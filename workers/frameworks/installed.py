@@ -1,0 +1,54 @@
+"""Finding a framework, with and without importing it."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.metadata
+import importlib.util
+import os
+import warnings
+from collections.abc import Collection
+from typing import Any
+
+from crossplace.kernels.catalogue import built_in
+from crossplace.kernels.formats import FLOATS, INTEGERS
+from crossplace.workers.place import Absent, Description
+
+# The names that each is published under. The first is the one to suggest.
+DISTRIBUTIONS = {
+    "torch": ("torch",),
+    "paddle": ("paddlepaddle", "paddlepaddle-gpu", "paddlepaddle-xpu"),
+    "jax": ("jax",),
+    "cupy": ("cupy-cuda12x",),
+}
+_ENVIRONMENTS = {
+    "paddle": {"GLOG_minloglevel": "2"},  # or it logs each missing kernel that a sweep meets
+    "jax": {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"},  # other places share the GPU
+}
+
+
+def _absence(name: str) -> str | None:
+    found = importlib.util.find_spec(name)
+    if found and found.origin:  # a mere folder of that name has no origin
+        return None
+    return f"{name} is not installed: pip install {DISTRIBUTIONS[name][0]}"
+
+
+def load(name: str) -> Any:
+    """Our module for this library. One that is installed but fails to import is broken, not absent."""
+    if why := _absence(name):
+        raise Absent(why)
+    for variable, value in _ENVIRONMENTS.get(name, {}).items():
+        os.environ.setdefault(variable, value)
+    warnings.filterwarnings("ignore", "No ccache found")  # Paddle, at every start
+    return importlib.import_module(f"{__package__}.{name}_library")
+
+
+def unstarted(name: str, lacks: Collection[str]) -> Description:
+    """A framework as its package describes it. Importing one takes seconds and hundreds of megabytes."""
+    if why := _absence(name):
+        return Description(name, False, why)
+    found = (d for published in DISTRIBUTIONS[name] for d in importlib.metadata.distributions(name=published))
+    ran = {name: next((d.version for d in found), "unknown"), "state": "not started yet"}
+    ops = {op.name: op.max_order for op in built_in().values() if op.name not in lacks}
+    return Description(name, dtypes=FLOATS + INTEGERS, ops=ops, ran=ran)

@@ -1,0 +1,66 @@
+"""What a place needs of a tensor library."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+from crossplace.kernels.case import Tensor
+from crossplace.kernels.formats import FLOATS, INTEGERS
+from crossplace.kernels.program import Grad, Rung
+from crossplace.kernels.trace.graph import Array
+
+Native: TypeAlias = Any  # the library's own tensor
+Values: TypeAlias = dict[str, Native]
+Function: TypeAlias = Callable[[Values], Values]
+
+
+class Library(ABC):
+    ran: dict[str, str]
+    dtypes: tuple[str, ...] = FLOATS + INTEGERS
+    max_order = 3
+
+    @abstractmethod
+    def tensor(self, tensor: Tensor) -> Native:
+        """A copy on the device, in its layout if the library has strides."""
+
+    @abstractmethod
+    def array(self, tensor: Native) -> Array:
+        """A copy on the host."""
+
+    def climb(self, base: Function, values: Values, rungs: Sequence[Rung]) -> Iterator[Values]:
+        """The results of `base`, then those of each rung above it. A gradient that is left out is None."""
+        yield base(values)
+        raise NotImplementedError("this library has no autograd")
+
+    def lack(self, error: BaseException) -> str | None:
+        """The reason to skip, if the error only says that there is no kernel for the case."""
+        return first_line(error) if isinstance(error, NotImplementedError) else None
+
+
+class Framework(Library):
+    """A library with ops and autograd of its own, which can run programs."""
+
+    @abstractmethod
+    def constant(self, tensor: Native) -> Native:
+        """The same values, through which no gradient flows."""
+
+    @abstractmethod
+    def differentiate(self, step: Grad, values: Values, replay: Function) -> list[Native]:
+        """A program's `grad` node. `replay` computes `step.of` again, with these amounts added to `step.wrt`."""
+
+    def watched(self, tensor: Native, *, is_input: bool) -> Native:
+        """A tensor that a later `grad` node will name in `wrt`."""
+        return tensor
+
+    def compiled(self, function: Function) -> Function:
+        return function
+
+
+def first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0][:300] or "not implemented"
+
+
+def differentiated(rungs: Sequence[Rung]) -> set[str]:
+    return {name for rung in rungs for name in rung.wrt.values()}

@@ -1,0 +1,42 @@
+"""Running a function and the orders above it on a library, and writing down what came of each."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from crossplace.kernels.case import Tensor
+from crossplace.kernels.program import Rung
+from crossplace.kernels.trace.graph import Array
+from crossplace.workers.child import explain
+from crossplace.workers.frameworks.library import Function, Library
+from crossplace.workers.place import Outcome
+
+
+def run_orders(
+    library: Library, base: Function, tensors: Mapping[str, Tensor], rungs: Sequence[Rung], first: int = 0
+) -> Outcome:
+    """`base` gives the results of order `first`, and `rungs` are the orders above."""
+    outcome, order = Outcome(), first
+    try:
+        values = {name: library.tensor(tensor) for name, tensor in tensors.items()}
+        for results in library.climb(base, values, rungs[: library.max_order]):
+            outcome.tensors |= {name: library.array(value) for name, value in results.items() if value is not None}
+            reported = {name for names in outcome.overwritten.values() for name in names}
+            if spoilt := changed(tensors, {n: library.array(v) for n, v in values.items() if n not in reported}):
+                outcome.overwritten[order] = spoilt
+            order += 1
+            if order > first + len(rungs):
+                return outcome
+        raise NotImplementedError(f"this mode has no gradients above order {library.max_order}")
+    except (Exception, SystemExit) as error:
+        reason = library.lack(error)
+        return outcome.skip(order, reason) if reason else outcome.fail(order, explain(error))
+
+
+def changed(before: Mapping[str, Tensor], after: Mapping[str, Array]) -> list[str]:
+    def bits(array: Array) -> Array:
+        return array.view(f"u{array.itemsize}")
+
+    return [name for name, now in after.items() if not np.array_equal(bits(before[name].array()), bits(now))]

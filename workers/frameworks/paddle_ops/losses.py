@@ -1,0 +1,28 @@
+"""Losses, with no reduction."""
+
+from __future__ import annotations
+
+from paddle import _C_ops
+from paddle.nn import functional
+
+from crossplace.workers.frameworks.library import Native
+from crossplace.workers.frameworks.translate import only_if
+
+square_error_cost = functional.square_error_cost
+
+
+def huber_loss(x: Native, y: Native, *, delta: float) -> Native:
+    only_if(x.shape == y.shape, "paddle's huber_loss does not broadcast")
+    out = _C_ops.huber_loss(x, y, delta)
+    return out[0] if isinstance(out, tuple | list) else out
+
+
+def softmax_with_cross_entropy(
+    logits: Native, label: Native, *, soft_label: bool, ignore_index: int, axis: int
+) -> Native:
+    label = label if label.ndim == logits.ndim else label.unsqueeze(axis)
+    return _C_ops.cross_entropy_with_softmax(logits, label, soft_label, True, True, ignore_index, axis)[1]
+
+
+def sigmoid_cross_entropy_with_logits(x: Native, label: Native, *, ignore_index: int, normalize: bool) -> Native:
+    return _C_ops.sigmoid_cross_entropy_with_logits(x, label, None, normalize, ignore_index)

@@ -1,0 +1,50 @@
+"""Normalisations."""
+
+from __future__ import annotations
+
+import math
+
+import paddle
+from paddle import _C_ops
+from paddle.nn import functional
+
+from crossplace.workers.frameworks.library import Native
+from crossplace.workers.frameworks.translate import only_if, shaped
+
+
+def layer_norm(x: Native, scale: Native, bias: Native, *, epsilon: float, begin_norm_axis: int) -> Native:
+    shape = list(x.shape)[begin_norm_axis:]
+    return functional.layer_norm(x, shape, shaped(scale, [math.prod(shape)]), shaped(bias, [math.prod(shape)]), epsilon)
+
+
+def rms_norm(x: Native, scale: Native, *, epsilon: float, begin_norm_axis: int) -> Native:
+    shape = list(x.shape)[begin_norm_axis:]
+    only_if(len(shape) == 1, "paddle's rms_norm takes only the last axis")
+    out = functional.rms_norm(x, shape, scale, epsilon)
+    return out[0] if isinstance(out, tuple | list) else out
+
+
+def affine_channel(x: Native, scale: Native, bias: Native, *, data_layout: str) -> Native:
+    return _C_ops.affine_channel(x, scale, bias, data_layout)
+
+
+def group_norm(x: Native, scale: Native, bias: Native, *, groups: int, epsilon: float, data_layout: str) -> Native:
+    return functional.group_norm(x, groups, epsilon, scale, bias, data_layout)
+
+
+def batch_norm(
+    x: Native,
+    scale: Native,
+    bias: Native,
+    mean: Native,
+    variance: Native,
+    *,
+    epsilon: float,
+    momentum: float,
+    data_layout: str,
+    is_test: bool,
+) -> tuple[Native, ...]:
+    only_if(x.ndim <= 5, "paddle's batch_norm takes at most five axes")
+    running = mean.clone(), variance.clone()  # they are updated in place
+    results = _C_ops.batch_norm(x, *running, scale, bias, is_test, momentum, epsilon, data_layout, is_test, False)
+    return results[0], *(running if paddle.in_dynamic_mode() or is_test else results[1:3])

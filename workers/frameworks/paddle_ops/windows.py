@@ -1,0 +1,48 @@
+"""Convolutions and pooling."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import paddle
+from paddle.nn import functional
+
+from crossplace.workers.frameworks import translate
+from crossplace.workers.frameworks.library import Native
+from crossplace.workers.frameworks.translate import only_if
+
+
+def conv2d(input: Native, filter: Native, **attrs: Any) -> Native:
+    return functional.conv2d(input, filter, **_renamed(attrs))
+
+
+def depthwise_conv2d(input: Native, filter: Native, **attrs: Any) -> Native:
+    attrs["groups"] = translate.channels_of(input, attrs["data_format"])
+    return conv2d(input, filter, **attrs)
+
+
+def conv2d_transpose(input: Native, filter: Native, **attrs: Any) -> Native:
+    fits = all(extra < stride for extra, stride in zip(attrs["output_padding"], attrs["strides"]))
+    only_if(fits, "paddle's output_padding is below the stride")
+    return functional.conv2d_transpose(input, filter, **_renamed(attrs))
+
+
+def deformable_conv(input: Native, offset: Native, mask: Native, filter: Native, **attrs: Any) -> Native:
+    only_if(translate.is_even(attrs["paddings"]), "paddle's deformable_conv pads both sides alike")
+    attrs["paddings"] = tuple(translate.leading(attrs["paddings"]))
+    return paddle.vision.ops.deform_conv2d(input, offset, filter, mask=mask, **_renamed(attrs))
+
+
+def max_pool2d(x: Native, **attrs: Any) -> Native:
+    return functional.max_pool2d(x, **_renamed(attrs))
+
+
+def avg_pool2d(x: Native, **attrs: Any) -> Native:
+    return functional.avg_pool2d(x, **_renamed(attrs))
+
+
+_SINGULAR = {"strides": "stride", "paddings": "padding", "dilations": "dilation"}
+
+
+def _renamed(attrs: dict[str, Any]) -> dict[str, Any]:
+    return {_SINGULAR.get(name, name): list(v) if isinstance(v, tuple) else v for name, v in attrs.items()}

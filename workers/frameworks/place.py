@@ -1,0 +1,95 @@
+"""A place that calls a framework's own ops, and differentiates them with its own autograd."""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from crossplace.kernels.case import Case
+from crossplace.kernels.catalogue import built_in
+from crossplace.kernels.program import Apply, Grad
+from crossplace.workers.frameworks.library import Framework, Function, Values
+from crossplace.workers.frameworks.orders import run_orders
+from crossplace.workers.place import Outcome, Place
+
+Steps = Sequence[Apply | Grad]
+
+
+def adapters_of(name: str) -> dict[str, Callable[..., Any]]:
+    """The functions in `NAME_ops/` that are named after an op."""
+    package = importlib.import_module(f"{__package__}.{name}_ops")
+    files = [importlib.import_module(f"{package.__name__}.{f.name}") for f in pkgutil.iter_modules(package.__path__)]
+    return {op: getattr(file, op) for file in files for op in built_in() if hasattr(file, op)}
+
+
+class FrameworkPlace(Place):
+    def __init__(self, name: str, framework: Framework) -> None:
+        self.name, self.framework, self.adapters = name, framework, adapters_of(name)
+        self.ran, self.dtypes = framework.ran, framework.dtypes
+        self.ops = {op: min(built_in()[op].max_order, framework.max_order) for op in self.adapters}
+
+    def run(self, case: Case) -> Outcome:
+        for step in case.program.steps:
+            if isinstance(step, Apply) and step.op.name not in self.adapters:
+                raise NotImplementedError(f"{self.name} has no {step.op.name}")
+        return run_orders(self.framework, self._forward(case), case.tensors, case.ladder.rungs[1:])
+
+    def _forward(self, case: Case) -> Function:
+        steps, fetched = case.program.steps, list(case.ladder.rungs[0].results)
+        watched = {name for step in steps if isinstance(step, Grad) for name in step.wrt}
+        # Ops are compiled together, so that they can fuse, unless a `grad` node has to see between them.
+        wrap = self.framework.compiled if watched else lambda function: function
+        calls = {step.outputs: wrap(self._call(step, case)) for step in steps if isinstance(step, Apply)}
+        interpreter = _Interpreter(self.framework, calls, watched)
+        inputs = [name for name, *_ in case.program.inputs]
+
+        def forward(values: Values) -> Values:
+            found = interpreter.run(steps, interpreter.watching({name: values[name] for name in inputs}, True), {})
+            return {name: found[name] for name in fetched}
+
+        return forward if watched else self.framework.compiled(forward)
+
+    def _call(self, step: Apply, case: Case) -> Function:
+        adapter, attrs, constant = self.adapters[step.op.name], step.attrs, self.framework.constant
+        fixed = [slot.kind != "differentiable" for slot in step.op.slots_for(len(step.inputs))]
+        inputs, outputs = step.inputs, step.outputs or tuple(case.ladder.outputs)
+
+        def call(values: Values) -> Values:
+            results = adapter(*(constant(values[n]) if f else values[n] for n, f in zip(inputs, fixed)), **attrs)
+            return dict(zip(outputs, results if isinstance(results, tuple | list) else [results]))
+
+        return call
+
+
+class _Interpreter:
+    def __init__(self, framework: Framework, calls: dict[tuple[str, ...], Function], watched: set[str]) -> None:
+        self.framework, self.calls, self.watched = framework, calls, watched
+
+    def watching(self, values: Values, is_input: bool) -> Values:
+        watch = self.framework.watched
+        return {name: watch(v, is_input=is_input) if name in self.watched else v for name, v in values.items()}
+
+    def run(self, steps: Steps, values: Values, nudges: Values) -> Values:
+        values = values | {name: values[name] + nudge for name, nudge in nudges.items()}
+        for at, step in enumerate(steps):
+            if isinstance(step, Grad):
+                replay = partial(self.run, _leading_to(steps[:at], step), values)
+                results = dict(zip(step.outputs, self.framework.differentiate(step, values, replay)))
+            else:
+                results = self.calls[step.outputs](values)
+            nudged = {name: value + nudges[name] if name in nudges else value for name, value in results.items()}
+            values = values | self.watching(nudged, False)
+        return values
+
+
+def _leading_to(steps: Steps, grad: Grad) -> Steps:
+    """The steps that a `grad` node's `of` comes from."""
+    needed, found = set(grad.of), []
+    for step in reversed(steps):
+        if needed.intersection(step.outputs):
+            needed.update(step.inputs if isinstance(step, Apply) else (*step.of, *step.wrt, *step.cotangents))
+            found.append(step)
+    return found[::-1]
