@@ -78,7 +78,6 @@ def test_a_stuck_sweep_shows_its_progress_holds_up_no_job_and_can_be_cancelled(s
     assert service.check(op="square", order=0, places=["gated"])["verdict"] == "pass"
     running = service.http.get(location).json()
     assert (running["state"], running["verdict"], running["progress"]["total"]) == ("running", None, 2)
-    assert ">1 sweep</a>" in service.http.get("/places").text
     assert service.http.post(f"{location}/cancel").json() == running | {"state": "cancelled"}
 
 
@@ -107,11 +106,12 @@ def test_the_client_reports_progress_and_cancels_on_an_interrupt(service):
     def interrupt(report):
         seen.append(report)
         if report.progress.done:
+            assert ">1 sweep</a>" in service.http.get("/places").text
             raise KeyboardInterrupt
 
     with Client(service.url) as client:
         with pytest.raises(KeyboardInterrupt):
-            client.sweep(places=["cpu"], effort="quick", progress=interrupt)
+            client.sweep(places=["cpu"], progress=interrupt)
         report = client.sweep_report(seen[0].id)
     assert report.state == "cancelled"
     assert 0 < report.progress.done < report.progress.total
