@@ -97,7 +97,7 @@ def test_a_transposed_cotangent(sweep, kernel_file):
     found = only_fault(swept)
     assert found.trigger == "only when `out@cot` is transposed"
     assert found.job["inputs"]["x"] == [[1.0, 1.0], [1.0, 1.0]]
-    assert found.smallest == "x [2, 2] = 1, 1, 1, 1; out@cot [2, 2] transposed"
+    assert found.smallest.startswith("x [2, 2] = 1, 1, 1, 1; out@cot [2, 2] transposed = ")
     shows_until_mended(swept, kernel_file, TANH)
 
 
