@@ -44,6 +44,7 @@ class Box:
 class Row:
     op: str
     family: str
+    dtypes: Sequence[str]  # with `max_order`, the cells that there could be
     max_order: int
     boxes: dict[str, Box]  # by place
 
@@ -51,7 +52,7 @@ class Row:
     def of(name: str, op: Op | None, cells: Sequence[Sighting]) -> Row:
         """`op` is None for programs, and for an op whose file is no longer loaded."""
         boxes = {place: Box.of(on) for place, on in grouped(cells, lambda cell: cell.place).items()}
-        return Row(name, op.family if op else "", op.max_order if op else 3, boxes)
+        return Row(name, op.family, op.dtypes, op.max_order, boxes) if op else Row(name, "", DTYPES, 3, boxes)
 
     @property
     def severities(self) -> list[int]:
