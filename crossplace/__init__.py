@@ -4,12 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from crossplace.capturing import capture
     from crossplace.client import Client, ServiceError
     from crossplace.kernels.declare import op
     from crossplace.kernels.errors import Refused
     from crossplace.service.report import Report
+    from crossplace.testing import assert_consistent, assert_sweep
 
-__all__ = ["Client", "Refused", "Report", "ServiceError", "op"]
+__all__ = ["Client", "Refused", "Report", "ServiceError", "assert_consistent", "assert_sweep", "capture", "op"]
 
 # Every worker process imports this package, and a device host has no web library: load names on first use.
 _HOMES = {
@@ -17,6 +19,9 @@ _HOMES = {
     "Refused": "kernels.errors",
     "Report": "service.report",
     "ServiceError": "client",
+    "assert_consistent": "testing",
+    "assert_sweep": "testing",
+    "capture": "capturing",
     "op": "kernels.declare",
 }
 

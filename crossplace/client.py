@@ -58,7 +58,7 @@ class Client:
 
     def submit(self, job: Mapping[str, Any] | None = None, /, **fields: Any) -> Report:
         """Post a job, and return as soon as it is stored."""
-        body = json.dumps(_with_packed_tensors({**(job or {}), **fields}), default=_plain)
+        body = json.dumps(with_packed_tensors({**(job or {}), **fields}), default=_plain)
         return Report(**self._json("POST", "jobs", body=body))
 
     def report(self, job_id: str, *, wait: float = 0) -> Report:
@@ -160,7 +160,7 @@ class Client:
         return response
 
 
-def _with_packed_tensors(job: dict[str, Any]) -> dict[str, Any]:
+def with_packed_tensors(job: dict[str, Any]) -> dict[str, Any]:
     depths = {"inputs": 1, "recorded": 2}  # how many maps lie above the tensors
     return job | {field: _packed(job[field], depth) for field, depth in depths.items() if field in job}
 

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from crossplace.cli import exits
+from crossplace.cli.gate import Gate, JunitFile, KnownFile, MarkdownFile, UpdateKnown
 from crossplace.cli.html_reports import HtmlFile, local_view, remote_view, write_jobs
 from crossplace.cli.options import AsJson, LimitSettings, Places, Server
+from crossplace.cli.terminal import counting
 from crossplace.kernels.errors import Refused
 
 if TYPE_CHECKING:
@@ -22,7 +25,7 @@ Run = Callable[[dict[str, Any]], tuple["Report", Callable[[], "JobView"]]]  # a 
 
 
 def check(
-    files: Annotated[list[str] | None, typer.Argument(metavar="JOB.json", help="Job files, or -.")] = None,
+    files: Annotated[list[str] | None, typer.Argument(metavar="JOB.json", help="Job files, folders, or -.")] = None,
     op: Annotated[str | None, typer.Option(metavar="NAME", help="Check this op on its own example.")] = None,
     dtype: Annotated[str | None, typer.Option("--dtype", metavar="DTYPE", help="Overrides the job's dtype.")] = None,
     order: Annotated[int | None, typer.Option(metavar="0..3", help="Overrides the job's order.")] = None,
@@ -32,33 +35,47 @@ def check(
     strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 on warn.")] = False,
     as_json: AsJson = False,
     html: HtmlFile = None,
+    junit: JunitFile = None,
+    markdown: MarkdownFile = None,
+    known: KnownFile = None,
+    update_known: UpdateKnown = False,
 ) -> None:
-    """Check an op or job files. Exits with 0 for pass and warn, 1 for fail and error, 2 if refused, 3 if skipped."""
-    from crossplace.cli.job_files import read_job
+    """Check an op or jobs. Exits with 0 for pass and warn, 1 for fail and error, 2 if refused, 3 if skipped."""
+    from crossplace.cli.job_files import job_sources, read_job
+    from crossplace.cli.ranking import print_ranking
+    from crossplace.gate.checks import of_job
     from crossplace.service.settings import configured_limits
 
     overrides = {field: value for field, value in {"dtype": dtype, "order": order}.items() if value is not None}
-    statuses, views = [], []
+    reports, refusals, views = [], [], []
     with exits.exit_on_refusal():
         if bool(files) == (op is not None):
             raise Refused("", "give either job files or --op NAME, as in: crossplace check --op tanh")
-        settings = configured_limits(limits or [])
+        settings, gate = configured_limits(limits or []), Gate(known, update_known, junit, markdown, strict)
+        sources = job_sources(files or [], besides=known)
+        ranks = not as_json and sources != (files or [])
         with _remote(server, places or []) if server else _local(places or [], settings) as run:
-            for source in files or [""]:
+            for source in counting(sources, ranks) if files else [""]:
                 try:
                     job = read_job(source, settings.max_request_bytes) if files else {"op": op}
                     report, view = run(job | overrides)
                 except Refused as refusal:
                     exits.complain(f"{source}: {refusal}" if source else str(refusal))
-                    statuses.append(exits.REFUSED)
+                    refusals.append((source or str(op), str(refusal)))
                 else:
-                    _show(report, source, as_json)
-                    statuses.append(exits.status_of(report.verdict, strict=strict))
+                    if not ranks or report.verdict in ("fail", "error"):
+                        _show(report, source, as_json)
+                    reports.append((source, report))
                     views += [view()] if html else []
                     del view  # and the tensors that it holds
+        if ranks:
+            print_ranking(reports)
         if html:
             write_jobs(html, views)
-    raise typer.Exit(exits.worst_status(statuses))
+        checks = [of_job(report, Path(source).stem.strip("-") or None) for source, report in reports]
+        statuses = [gate.status(found, done=report.state == "done") for found, (_, report) in zip(checks, reports)]
+        gate.close([check for found in checks for check in found], refusals)
+    raise typer.Exit(exits.worst_status(statuses + [exits.REFUSED] * len(refusals)))
 
 
 @contextmanager

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from crossplace.service.sweep.schema import SweepReport
 
 
-def _with_a_folder(path: Path | None) -> Path | None:
+def with_a_folder(path: Path | None) -> Path | None:
     """Say so before the run, not after it."""
     if path and not (path.parent.is_dir() and os.access(path if path.exists() else path.parent, os.W_OK)):
         raise typer.BadParameter(f"cannot write a file in {path.parent}.")
@@ -29,7 +29,7 @@ def _with_a_folder(path: Path | None) -> Path | None:
 HtmlFile = Annotated[
     Path | None,
     typer.Option(
-        "--html", metavar="FILE", dir_okay=False, callback=_with_a_folder, help="Also write a self-contained report."
+        "--html", metavar="FILE", dir_okay=False, callback=with_a_folder, help="Also write a self-contained report."
     ),
 ]
 

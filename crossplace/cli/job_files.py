@@ -11,6 +11,23 @@ from crossplace.kernels.errors import Refused, within
 from crossplace.service.parsing import parse_json
 
 
+def job_sources(arguments: list[str], *, besides: Path | None) -> list[str]:
+    """A folder stands for the `.json` files in it, by name."""
+    sources = []
+    for argument in arguments:
+        if not argument or not Path(argument).is_dir():
+            sources.append(argument)
+            continue
+        files = sorted(path for path in Path(argument).glob("*") if path.suffix.lower() == ".json")
+        files = [
+            path for path in files if path.name[0] != "." and not (besides and path.resolve() == besides.resolve())
+        ]
+        if not files:
+            raise Refused("", f"the folder {argument} holds no job: no file in it ends in .json.")
+        sources += map(str, files)
+    return sources
+
+
 def read_job(source: str, max_bytes: int) -> dict[str, Any]:
     """`source` is a path, or "-" for standard input. Each `file` tensor becomes an `npy` one."""
     job = parse_json(sys.stdin.buffer.read() if source == "-" else _read(Path(source), max_bytes))

@@ -11,6 +11,7 @@ import typer
 from typer import Option
 
 from crossplace.cli import exits
+from crossplace.cli.gate import Gate, JunitFile, KnownFile, MarkdownFile, UpdateKnown
 from crossplace.cli.html_reports import HtmlFile, local_view, remote_view, write_sweep
 from crossplace.cli.options import (
     Allow,
@@ -51,9 +52,14 @@ def sweep(
     strict: Strict = False,
     as_json: AsJson = False,
     html: HtmlFile = None,
+    junit: JunitFile = None,
+    markdown: MarkdownFile = None,
+    known: KnownFile = None,
+    update_known: UpdateKnown = False,
 ) -> None:
     """Check ops on many hard cases, and shrink what does not pass. Exit statuses are those of check."""
     from crossplace.cli.sweep_summary import print_sweep, save_faults
+    from crossplace.gate.checks import of_sweep
     from crossplace.service.settings import configured_limits
 
     given: dict[str, Any] = {"ops": ops, "dtypes": dtypes, "order": order, "effort": effort, "seed": seed}
@@ -61,6 +67,7 @@ def sweep(
     given["labels"] = dict(text.partition("=")[::2] for text in labels or [])
     request = {field: value for field, value in given.items() if value is not None}
     with exits.exit_on_refusal():
+        gate = Gate(known, update_known, junit, markdown, strict)
         if save:
             _make(save)
         with _progress_bar() as watch:
@@ -74,7 +81,10 @@ def sweep(
         typer.echo(report.model_dump_json().encode())
     else:
         print_sweep(report, saved)
-    raise typer.Exit(exits.status_of(report.verdict, strict=strict))
+    checks, done = of_sweep(report), report.state == "done"
+    with exits.exit_on_refusal():
+        gate.close(checks, done=done)
+    raise typer.Exit(gate.status(checks, done=done))
 
 
 def _make(folder: Path) -> None:

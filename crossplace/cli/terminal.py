@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -29,6 +30,16 @@ def console() -> Console:
 
     # A log or a pipe has no width to wrap to.
     return Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 160)
+
+
+def counting(items: Sequence[str], shown: bool) -> Iterable[str]:
+    """With a progress bar on standard error, if that is a terminal."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    errors = Console(stderr=True)
+    with Progress(console=errors, transient=True, disable=not (shown and errors.is_terminal)) as bar:
+        yield from bar.track(items, description="checking")
 
 
 def table(*headings: str, numeric: tuple[str, ...] = ()) -> Table:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -12,17 +13,24 @@ from crossplace.kernels.ops._common import NotNegative, expect_shape, same_shape
 from crossplace.kernels.ops.softmaxes import log_softmax
 from crossplace.kernels.sweep.choices import Choices
 from crossplace.kernels.sweep.values import LOGITS, WITH_NAN
-from crossplace.kernels.trace.elementwise import softplus
+from crossplace.kernels.trace.elementwise import sigmoid, softplus
 from crossplace.kernels.trace.graph import Array
 from crossplace.kernels.trace.marks import require, with_derivative
 from crossplace.kernels.trace.moves import axis_of
 from crossplace.kernels.trace.sums import reduced, take
 
 
+def _of_difference(loss: Array, x: Array, y: Array, slope: Callable[[Array], Array]) -> Array:
+    """Real kernels compute each input's gradient on its own, so higher orders subtract products, not their factors."""
+    x, y = np.broadcast_to(x, loss.shape), np.broadcast_to(y, loss.shape)
+    of_x = with_derivative(loss, x, lambda g: g * slope(x - y))
+    return of_x + with_derivative(np.zeros_like(loss), y, lambda g: g * slope(y - x))
+
+
 @op(renames={"input": "x", "label": "y"}, cases=same_shapes)
 def square_error_cost(x: Array, y: Array) -> Array:
     """(x − y)², with no half and no mean."""
-    return np.square(x - y)
+    return _of_difference(np.square(x - y), x, y, lambda r: 2 * r)
 
 
 def _huber_cases(c: Choices) -> None:
@@ -35,7 +43,7 @@ def huber_loss(x: Array, y: Array, *, delta: NotNegative = 1.0) -> Array:
     """With r = y − x: r²/2 up to delta, then delta · (|r| − delta/2)."""
     r = y - x
     slope = np.clip(r, -delta, delta)
-    return with_derivative(slope * (r - 0.5 * slope), r, lambda g: g * slope)
+    return _of_difference(slope * (r - 0.5 * slope), x, y, lambda r: np.clip(r, -delta, delta))
 
 
 def _cross_entropy_cases(c: Choices) -> None:
@@ -105,5 +113,7 @@ def sigmoid_cross_entropy_with_logits(
     """softplus(x) − x · label, and 0 where the label is ignored. `normalize` divides by the count not ignored."""
     expect_shape("label", label, x.shape)
     ignored = label == ignore_index
-    loss = np.where(ignored, 0.0, softplus(x) - x * label)
+    # Some kernels cancel x against x · label, and others against softplus(−x). This form does both.
+    loss = with_derivative(x - x * label + softplus(-x), x, lambda g: g * (sigmoid(x) - label))
+    loss = np.where(ignored, 0.0, loss)
     return loss / np.maximum((~ignored).sum(), 1) if normalize else loss

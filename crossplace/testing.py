@@ -1,0 +1,120 @@
+"""Checks as assertions, for any test runner. Places stay warm from one call to the next."""
+
+from __future__ import annotations
+
+import io
+import os
+import uuid
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+from unittest import SkipTest
+
+import numpy as np
+
+from crossplace.cli.job_files import read_job
+from crossplace.cli.report_table import print_report
+from crossplace.cli.sweep_summary import print_sweep
+from crossplace.cli.terminal import printable
+from crossplace.client import with_packed_tensors
+from crossplace.gate import checks
+from crossplace.gate.known import read
+from crossplace.gate.review import Review, in_words
+from crossplace.service import pipeline
+from crossplace.service.admission import admit
+from crossplace.service.parsing import parse_job, parse_sweep
+from crossplace.service.report import Report
+from crossplace.service.settings import configured_limits
+from crossplace.service.sweep.admission import admit_sweep
+from crossplace.service.sweep.run import run_sweep
+from crossplace.service.sweep.schema import SweepReport
+from crossplace.workers.addresses import address_of
+from crossplace.workers.pool import Pool
+
+File = str | os.PathLike[str]
+Places = File | Sequence[File] | None
+_MOST_POOLS = 3
+_pools: dict[object, Pool] = {}
+
+
+def assert_consistent(
+    job: File | Mapping[str, Any] | None = None,
+    /,
+    *,
+    places: Places = None,
+    known: File | None = None,
+    strict: bool = False,
+    **fields: Any,
+) -> Report:
+    """Check a job, which is an op's name, a mapping, or the path of a file. `fields` override its own.
+
+    Raises AssertionError for a finding that is not in the file `known`, and unittest.SkipTest if nothing was judged.
+    """
+    __tracebackhide__ = True
+    limits, accepted, name = configured_limits([]), read(Path(known)) if known else {}, None
+    if isinstance(job, os.PathLike) or (isinstance(job, str) and job.lower().endswith(".json")):
+        name, job = Path(job).stem, read_job(os.fspath(job), limits.max_request_bytes)
+    document = {**({"op": job} if isinstance(job, str) else job or {}), **fields}
+    pool = _pool(places, limits.time_limit)
+    plan = admit(parse_job(with_packed_tensors(_on_host(document)) | _named(pool)), limits, pool.names)
+    report = pipeline.check(plan, pool).report(uuid.uuid4().hex, plan)
+    _conclude(Review(checks.of_job(report, name), accepted, strict), lambda: print_report(report, name or ""))
+    return report
+
+
+def assert_sweep(
+    *ops: str, places: Places = None, known: File | None = None, strict: bool = False, **fields: Any
+) -> SweepReport:
+    """Sweep these ops, or all. `fields` are a sweep's, such as `effort` and `dtypes`. Raises as `assert_consistent`."""
+    __tracebackhide__ = True
+    limits, accepted = configured_limits([]), read(Path(known)) if known else {}
+    pool = _pool(places, limits.time_limit)
+    request = ({"ops": list(ops)} if ops else {}) | fields | _named(pool)
+    report = run_sweep(uuid.uuid4().hex, admit_sweep(parse_sweep(request), limits, pool.names), pool).report
+    _conclude(Review(checks.of_sweep(report), accepted, strict), lambda: print_sweep(report))
+    return report
+
+
+def close_places() -> None:
+    """Stop the places that earlier calls started."""
+    while _pools:
+        _pools.popitem()[1].close()
+
+
+def _pool(places: Places, time_limit: float) -> Pool:
+    arguments = [os.fspath(place) for place in ([places] if isinstance(places, str | os.PathLike) else places or ())]
+    key = tuple(map(address_of, arguments)), time_limit
+    _pools[key] = _pools.pop(key) if key in _pools else Pool(arguments, time_limit=time_limit)  # newest last
+    if len(_pools) > _MOST_POOLS:
+        _pools.pop(next(iter(_pools))).close()
+    return _pools[key]
+
+
+def _named(pool: Pool) -> dict[str, Any]:
+    return {"places": pool.given} if pool.given else {}
+
+
+def _on_host(value: Any) -> Any:
+    """Frameworks' tensors as NumPy arrays."""
+    if isinstance(value, Mapping):
+        return {key: _on_host(part) for key, part in value.items()}
+    if hasattr(value, "detach"):  # PyTorch and Paddle. NumPy has no bfloat16, and float32 holds each of its values.
+        return (value.float() if "bfloat16" in str(value.dtype) else value).detach().cpu().numpy()
+    return np.asarray(value) if hasattr(value, "__dlpack__") else value
+
+
+def _conclude(review: Review, show: Callable[[], None]) -> None:
+    __tracebackhide__ = True
+    for key in review.gone:
+        warnings.warn(printable(f"a known finding no longer shows: {in_words(key)}"), stacklevel=3)
+    if review.new:
+        with redirect_stdout(io.StringIO()) as shown:
+            show()
+        lines = [*shown.getvalue().strip().splitlines(), *(map(printable, review.lines()) if review.known else ())]
+        check, problem = review.new[0]
+        raise AssertionError("\n".join([printable(f"{problem.verdict}: {check}"), *map(str.rstrip, lines)]))
+    if review.verdict == "skipped":
+        reasons = dict.fromkeys(f"{check.place}: {check.detail}" for check in review.checks)
+        raise SkipTest(printable(f"nothing was judged: {'; '.join(reasons) or 'no place has these ops'}"))
