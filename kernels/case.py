@@ -40,9 +40,6 @@ class Tensor:
             self.values = repeated(drawn) if self.layout == "broadcast" else drawn
         return self.values
 
-    def has_nan(self) -> bool:
-        return self.dtype not in INTEGERS and bool(np.isnan(self.array()).any())
-
 
 @dataclass(frozen=True, eq=False)
 class Case:

@@ -8,8 +8,12 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 
+from crossplace.kernels.budget.economies import economies, lenient
+from crossplace.kernels.budget.reference import reference
+from crossplace.kernels.fusion import lazy, schedule
 from crossplace.service import pipeline
 from crossplace.service.admission import admit
+from crossplace.service.comparator import device
 from crossplace.service.limits import Limits
 from crossplace.service.parsing import parse_job
 from crossplace.workers.pool import Pool
@@ -47,6 +51,33 @@ class Checker:
 
     def recorded(self, tensors, **job):
         return self.results(recorded={"board": tensors}, places=[], **job)
+
+
+@pytest.fixture
+def both_ways(monkeypatch):
+    """Holds a job's reference from compiled loops, on `xp`, to the plain NumPy one."""
+
+    def compare(xp=np, economy=None, **job):
+        case = admit(parse_job(as_json(job)), Limits(), []).case
+        precision = lenient(case.dtype, [e for e in economies(case.dtype) if e.name == economy])
+        plain = reference(case.ladder.results, case.arrays().get, precision)
+        backend, loops = schedule.backend(xp), []
+        with monkeypatch.context() as patch:
+            patch.setattr(schedule, "WORTHWHILE", 0)
+            patch.setattr(schedule, "SMALL", 16)
+            patch.setattr(lazy, "SMALL", 16)
+            patch.setattr(backend, "launch", lambda loop, launch=backend.launch: loops.append(loop) or launch(loop))
+            compiled = reference(case.ladder.results, case.arrays().get, precision, xp)
+        assert loops
+        for name, (want, budget) in plain.items():
+            value, own = (device.to_host(x) for x in compiled[name])
+            np.testing.assert_allclose(own, budget, rtol=0.2 if case.dtype == "float64" else 1e-4, err_msg=name)
+            judged = np.isfinite(want) & np.isfinite(budget)
+            np.testing.assert_array_equal(np.isfinite(value), np.isfinite(want), err_msg=name)
+            share = 0.5 if case.dtype == "float64" else 1e-6
+            assert (np.abs(value[judged] - want[judged]) <= share * budget[judged]).all(), name
+
+    return compare
 
 
 @pytest.fixture(scope="session")

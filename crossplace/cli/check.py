@@ -12,7 +12,7 @@ import typer
 from crossplace.cli import exits
 from crossplace.cli.gate import Gate, JunitFile, KnownFile, MarkdownFile, UpdateKnown
 from crossplace.cli.html_reports import HtmlFile, local_view, remote_view, write_jobs
-from crossplace.cli.options import AsJson, LimitSettings, Places, Server
+from crossplace.cli.options import AsJson, LimitSettings, Places, Reference, Server
 from crossplace.cli.terminal import counting
 from crossplace.kernels.errors import Refused
 
@@ -32,6 +32,7 @@ def check(
     places: Places = None,
     server: Server = None,
     limits: LimitSettings = None,
+    reference: Reference = "cpu",
     strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 on warn.")] = False,
     as_json: AsJson = False,
     html: HtmlFile = None,

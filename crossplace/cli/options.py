@@ -26,3 +26,18 @@ Order = Annotated[int | None, Option("--order", metavar="0..3", help="The highes
 Effort = Annotated[str, Option("--effort", metavar="quick|normal|deep", help="How many cases, and how large.")]
 Allow = Annotated[list[str] | None, Option("--allow", metavar="CAUSE", help="Count this cause as a pass.")]
 Seed = Annotated[int, Option("--seed", help="Another seed gives other cases.")]
+
+
+def _use_reference(name: str) -> str:
+    if name != "cpu":
+        from crossplace.cli.exits import exit_on_refusal
+        from crossplace.service.comparator import device
+
+        with exit_on_refusal():
+            device.use(name)
+    return name
+
+
+Reference = Annotated[
+    str, Option("--reference", metavar="cpu|cuda", callback=_use_reference, help="Where to compute references.")
+]

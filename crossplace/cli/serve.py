@@ -9,7 +9,7 @@ import typer
 from typer import Option
 
 from crossplace.cli.exits import exit_on_refusal
-from crossplace.cli.options import LimitSettings, Places
+from crossplace.cli.options import LimitSettings, Places, Reference
 
 
 def serve(
@@ -23,6 +23,7 @@ def serve(
     ] = None,
     places: Places = None,
     limits: LimitSettings = None,
+    reference: Reference = "cpu",
 ) -> None:
     """Run the service."""
     from crossplace.service.api import server

@@ -12,6 +12,7 @@ import numpy as np
 
 from crossplace.kernels.budget.precision import SIGMAS
 from crossplace.kernels.caching import cached_property
+from crossplace.kernels.fusion.lazy import Lazy, assume_none
 from crossplace.kernels.trace.graph import Array, Shape
 
 MOST_ECHOES = 4
@@ -89,11 +90,14 @@ def added(parts: Iterable[Array]) -> Array:
 
 
 def anywhere(mask: Array) -> bool:
-    return bool(mask.any())
+    """Callers must be right even if this says yes in vain: for a Lazy mask it answers before it knows."""
+    return not assume_none(mask) if isinstance(mask, Lazy) else bool(mask.any())
 
 
 def beyond(x: Array, limit: float) -> bool:
     """Whether any element is NaN or larger than `limit`."""
+    if isinstance(x, Lazy):
+        return anywhere(~(np.abs(x) <= limit))
     return bool(x.size) and not np.abs(x).max() <= limit
 
 

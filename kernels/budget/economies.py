@@ -63,6 +63,7 @@ INT31 = Operands(partial(quantise, levels=2**30 - 1), levels=2**30 - 1)
 TF32 = Operands(partial(keep_bits, bits=11), bits=11, may_truncate=True)
 TRUNCATE_TO_TF32 = partial(keep_bits, bits=11, truncate=True)
 BFLOAT16 = Operands(partial(keep_bits, bits=8), bits=8)
+NEAR_OVERFLOW = Economy("storage_range", "", {"largest": format_of("float16").largest / 64})
 
 
 @cache

@@ -13,8 +13,10 @@ from crossplace.kernels.budget.ball import Ball, added, beyond, mark_overflow
 from crossplace.kernels.budget.precision import SIGMAS, Precision
 from crossplace.kernels.evaluate import walk
 from crossplace.kernels.formats import format_of, round_to, working_dtype
+from crossplace.kernels.fusion.lazy import lazy, plain
+from crossplace.kernels.fusion.schedule import fused, pays
 from crossplace.kernels.trace import elementwise as each
-from crossplace.kernels.trace.graph import INPUT, LITERAL, Array, Node, Primitive
+from crossplace.kernels.trace.graph import INPUT, LITERAL, Array, Node, Primitive, ancestors
 from crossplace.kernels.trace.marks import PIVOT, STORE, Mark
 from crossplace.kernels.trace.moves import BROADCAST, CONCATENATE, Move
 from crossplace.kernels.trace.sums import MATMUL, MAX, SHARE_OF_MAX, Summing
@@ -30,6 +32,8 @@ class Expected(NamedTuple):
 def reference(
     results: Mapping[str, Node], argument: Callable[[str], Array], precision: Precision, xp: ModuleType = np
 ) -> dict[str, Expected]:
+    largest = max(node.size for node in ancestors(results.values()))
+
     def step(node: Node, args: list[Ball]) -> Ball:
         if node.primitive is INPUT:
             return given(xp.asarray(argument(node.params["name"])), node, precision)
@@ -37,7 +41,23 @@ def reference(
             return given(xp.asarray(node.params["value"]), node, precision)
         return propagate(node, args, precision)
 
+    def lazy_step(node: Node, args: list[Ball]) -> Ball:
+        if node.primitive is INPUT:
+            return given(lazy(xp.asarray(argument(node.params["name"]))), node, precision)
+        if not isinstance(node.primitive, each.Elementwise | Mark) and node.primitive not in sums.FUSED:
+            plain([part for ball in args for part in (ball.value, ball.noise, ball.shared)])  # in one loop, not several
+        ball = step(node, args)
+        ball.value, ball.noise, ball.drift = lazy(ball.value), lazy(ball.noise), lazy(ball.drift)
+        return ball
+
+    def in_loops() -> dict[str, Expected]:
+        found = {name: expected(ball) for name, ball in walk(results, lazy_step).items()}
+        parts = iter(plain([part for pair in found.values() for part in pair]))
+        return {name: Expected(next(parts), next(parts)) for name in found}
+
     with np.errstate(all="ignore"):
+        if pays(largest, xp):
+            return fused(in_loops, xp, wide_range=precision.dtype == "float64")
         return {name: expected(ball) for name, ball in walk(results, step).items()}
 
 
@@ -83,7 +103,7 @@ def _flushed(value: Array, dtype: str) -> Array:
 
 
 def _plain(node: Node, args: list[Ball]) -> Ball:
-    return Ball(node.primitive.compute(*(ball.value for ball in args), **node.params))
+    return Ball(sums.computed(node, *(ball.value for ball in args)))
 
 
 def _moved(node: Node, args: list[Ball]) -> Ball:
@@ -99,7 +119,7 @@ def _moved(node: Node, args: list[Ball]) -> Ball:
         if all(error is None for error in errors):
             return None
         parts = [sums.full(0.0 if error is None else error, ball.value) for error, ball in zip(errors, moving)]
-        return primitive.compute(*parts, *(ball.value for ball in args[len(moving) :]), **node.params)
+        return sums.computed(node, *parts, *(ball.value for ball in args[len(moving) :]))
 
     wild = any(ball.wild for ball in moving)
     if primitive.copies:

@@ -21,8 +21,12 @@ from crossplace.kernels.budget.ball import (
 )
 from crossplace.kernels.budget.precision import CAREFUL_RUN, Precision
 from crossplace.kernels.formats import format_of, quantum, working_dtype
+from crossplace.kernels.fusion.lazy import Lazy, eagerly, lazy, plain
 from crossplace.kernels.trace.graph import Array, Node
-from crossplace.kernels.trace.sums import CUMSUM, MATMUL, SUM
+from crossplace.kernels.trace.moves import BROADCAST, RESHAPE
+from crossplace.kernels.trace.sums import CUMSUM, MATMUL, MAX, SHARE_OF_MAX, SUM
+
+FUSED = (SUM, MAX, SHARE_OF_MAX, BROADCAST, RESHAPE)  # beside the elementwise primitives, those that take Lazy arrays
 
 
 def full(error: Array, like: Array) -> Array:
@@ -32,11 +36,17 @@ def full(error: Array, like: Array) -> Array:
     return np.broadcast_to(error, like.shape) if getattr(error, "ndim", 0) else np.zeros_like(like, np.float64) + error
 
 
+def computed(node: Node, *args: Array) -> Array:
+    if node.primitive in FUSED:
+        return node.primitive.compute(*args, **node.params)
+    return eagerly(node.primitive.compute, *args, **node.params)
+
+
 def summed(node: Node, args: list[Ball], precision: Precision) -> Ball:
     x, wide_range = args[0].operand, precision.dtype == "float64"
 
     def add(terms: Array) -> Array:
-        return node.primitive.compute(full(terms, x.value), *(ball.value for ball in args[1:]), **node.params)
+        return computed(node, full(terms, x.value), *(ball.value for ball in args[1:]))
 
     count = math.prod(x.value.shape[axis] for axis in node.params["axes"]) if node.primitive is SUM else add(1.0)
     echoes, drifts = {}, [None if x.drift is None else add(x.drift)]
@@ -93,9 +103,9 @@ def product(node: Node, args: list[Ball], precision: Precision) -> Ball:
         left, left_rest = split_by_range(full(left, a.value), wide_range=wide_range)
         right, right_rest = split_by_range(full(right, b.value), wide_range=wide_range)
         rest = [in_full(left_rest, added([np.abs(right), right_rest])) if left_rest is not None else None]
-        return added([np.sqrt(np.matmul(left * left, right * right)), in_full(left, right_rest), *rest])
+        return added([np.sqrt(_product_of_squares(left, right)), in_full(left, right_rest), *rest])
 
-    value, size = MATMUL.compute(a.value, b.value), norm(a.tame, b.tame)
+    value, size = computed(node, a.value, b.value), norm(a.tame, b.tame)
     noises = [norm(a.noise, b.tame), norm(a.tame, b.noise)]
     drifts = [in_full(a.shared, b.tame), in_full(a.tame, b.shared), in_full(a.error, b.error)]
     if rounding := precision.operands:
@@ -112,6 +122,19 @@ def product(node: Node, args: list[Ball], precision: Precision) -> Ball:
     if a.wild or b.wild:
         inherited = ~np.isfinite(a.value).all(-1, keepdims=True) | ~np.isfinite(b.value).all(-2, keepdims=True)
     return _accumulate(carried, size, depth, None, lambda: in_full(a.tame, b.tame), inherited, precision, products=1)
+
+
+def _product_of_squares(left: Array, right: Array) -> Array:
+    """A budget needs few digits, so a large product is taken in float32 where its range is enough."""
+    if isinstance(left, Lazy) or isinstance(right, Lazy):
+        operands = plain([left, right])
+        squares = [np.square(x.astype(np.float32)) for x in operands]
+        if all(
+            s.max() < 1e14 and (s.min() > 1e-18 or not ((s <= 1e-18) & (x != 0)).any())
+            for s, x in zip(squares, operands)
+        ):
+            return lazy(np.matmul(*squares)).astype(np.float64)
+    return np.matmul(left * left, right * right)
 
 
 def _accumulate(

@@ -89,8 +89,7 @@ class Shrinker:
         sizes, last = self._sizes(), axis_key(1)
         if sizes and (into := last if last in self.best.choices else max(sizes, key=sizes.__getitem__)):
             ones = {key: self.best.choices[key].plainest for key in sizes}
-            if math.prod(sizes.values()) > 64 or 0 in sizes.values():
-                self._try(ones | {into: math.prod(sizes.values())})
+            self._try(ones | {into: math.prod(sizes.values())})
         for n in set(self._sizes().values()):
             if len(alike := [key for key, size in self._sizes().items() if size == n]) > 1:
                 self._lower_sizes(alike, n)

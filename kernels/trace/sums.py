@@ -25,6 +25,8 @@ class Summing(Primitive):
 
 
 def _sum(x: Array, axes: tuple[int, ...], tile: int = TILE) -> Array:
+    if axes and hasattr(x, "sums_in_tiles"):
+        return x.sum(axes, keepdims=True)
     for axis in reversed(axes):
         before = (slice(None),) * axis
         while (n := x.shape[axis]) > tile:

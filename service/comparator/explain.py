@@ -7,14 +7,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from crossplace.kernels.budget.economies import Economy, economies, lenient
-from crossplace.kernels.budget.precision import strict
+from crossplace.kernels.budget.economies import NEAR_OVERFLOW, Economy, economies, lenient
+from crossplace.kernels.budget.precision import Precision, strict
 from crossplace.kernels.budget.reference import Expected, reference
 from crossplace.kernels.caching import cached_property
 from crossplace.kernels.case import Case
 from crossplace.kernels.evaluate import Arithmetic, evaluate
 from crossplace.kernels.trace.graph import Array, ancestors
 from crossplace.kernels.trace.sums import MATMUL
+from crossplace.service.comparator import device
+from crossplace.service.comparator.figures import Figures, figures
 from crossplace.service.comparator.measure import Measure, distance
 
 _MOST_SERIAL_PRODUCTS = 2**29  # in a trial that adds one term at a time
@@ -48,16 +50,31 @@ class Oracle:
 
     @cached_property
     def expected(self) -> dict[str, Expected]:
-        return reference(self.case.ladder.results, self._argument, strict(self.case.dtype))
+        return {name: Expected(*map(device.to_host, pair)) for name, pair in self._on_device.items()}
+
+    @cached_property
+    def _arguments(self) -> dict[str, Array]:
+        return {name: device.to_device(values) for name, values in self.case.arrays().items()}
+
+    def _reference(self, precision: Precision) -> dict[str, Expected]:
+        return reference(self.case.ladder.results, self._arguments.__getitem__, precision, device.xp)
+
+    @cached_property
+    def _on_device(self) -> dict[str, Expected]:
+        return self._reference(strict(self.case.dtype))
+
+    def figures(self, name: str, got: Array) -> Figures | None:
+        """The quick way, for the usual tensor."""
+        return None if got.dtype.kind == "i" else figures(got, self._on_device[name], self.case.dtype, device.xp)
 
     def prepare(self) -> None:
         """Compute the reference now, while the places are at work."""
         if not self.case.program.bare:
-            _ = self.expected
+            _ = self._on_device
 
     @cached_property
     def has_nan(self) -> bool:
-        return any(tensor.has_nan() for tensor in self.case.tensors.values())
+        return any(x.size and x.dtype.kind != "i" and np.isnan(x.max()) for x in self._arguments.values())
 
     def measure(self, name: str, got: Array, want: Array = None, budget: Array = None) -> Measure:
         value, strict_budget = self.expected[name]
@@ -83,7 +100,18 @@ class Oracle:
             # Their budgets overlap, so one that gives just this result is the better answer.
             exact = (self._try(name, missed, (e,)) for e in of_operands if self._reproduces(name, missed, e))
             return next(filter(None, exact), found)
-        return found
+        return found or self._by_overflow(name, missed, offered)
+
+    def _by_overflow(self, name: str, missed: Measure, offered: list[Economy]) -> Explanation | None:
+        """Autograd may multiply in another order than the trace, and overflow where the trace only comes near."""
+        lost = ~np.isfinite(missed.got.astype(np.float64)) & (missed.ratios > 1)
+        if self.case.dtype != "float16" or not missed.gradient or not lost.any():
+            return None
+        if np.isfinite(self._widened(name, missed, (NEAR_OVERFLOW,)).budget[lost]).any():
+            return None
+        chosen = tuple(e for e in offered if e.name == NEAR_OVERFLOW.name) + tuple(e for e in offered if e.common)
+        budget = np.where(lost, np.nan, self._widened(name, missed, chosen).budget)
+        return Explanation(chosen[:1], budget) if self.measure(name, missed.got, budget=budget).ratio <= 1 else None
 
     def _reproduces(self, name: str, missed: Measure, economy: Economy) -> bool:
         return any(self.measure(name, missed.got, self._worked(name, trial)).ratio <= 1 for trial in economy.trials)
@@ -113,8 +141,8 @@ class Oracle:
     def _widened(self, name: str, missed: Measure, chosen: Chosen) -> Measure:
         key = frozenset(chosen)
         if key not in self._lenient:
-            found = reference(self.case.ladder.results, self._argument, lenient(self.case.dtype, chosen))
-            self._lenient[key] = {result: expected.budget for result, expected in found.items()}
+            found = self._reference(lenient(self.case.dtype, chosen))
+            self._lenient[key] = {result: device.to_host(expected.budget) for result, expected in found.items()}
         return self.measure(name, missed.got, budget=np.maximum(self._lenient[key][name], missed.budget))
 
     def _try(self, name: str, missed: Measure, chosen: Chosen) -> Explanation | None:

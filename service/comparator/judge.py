@@ -96,6 +96,9 @@ class Judge:
         return _verdict("fail", "wrong_dtype", f"the dtype is {got.dtype.name}, but should be {case.dtype_of(name)}")
 
     def _values(self, name: str, got: Array, outcome: Outcome, yardstick: Yardstick | None) -> dict[str, Any]:
+        quick = None if yardstick or self.criteria.rule else self.oracle.figures(name, got)
+        if quick and quick.budget_ratio <= 1:
+            return quick._asdict() | _verdict("pass", None, "")
         own = self.oracle.measure(name, got)
         measure = own
         if yardstick:

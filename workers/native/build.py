@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from crossplace.kernels.user_files import cache_folder
 from crossplace.workers.native import sources
 from crossplace.workers.native.sources import CUDA, Language
 from crossplace.workers.place import Absent
@@ -58,7 +59,7 @@ def build(source: Path, target: Sequence[str] = ()) -> Built:
         command += ["-x", "none", *flags, "-lm"]
     # The preprocessor also sees the system's headers, and those that a macro names.
     content = (command, compiler.version, sources.digest(source), _run([*command, "-E"], source.parent).stdout)
-    library = _cache() / f"{hashlib.sha256(ascii(content).encode()).hexdigest()}.so"
+    library = cache_folder("kernels") / f"{hashlib.sha256(ascii(content).encode()).hexdigest()}.so"
     if not library.exists():
         with tempfile.TemporaryDirectory(dir=library.parent) as folder:
             draft = Path(folder, library.name)
@@ -67,12 +68,6 @@ def build(source: Path, target: Sequence[str] = ()) -> Built:
                 raise CompileError(f"{source.name} does not compile:\n{done.stderr}{done.stdout}")
             draft.replace(library)  # so that another process never loads half of it
     return Built(library, {"compiler": compiler.version} | ({"flags": shlex.join(flags)} if flags else {}))
-
-
-def _cache() -> Path:
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "crossplace", "kernels").absolute()
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
 
 
 def _run(command: list[str], folder: Path | None = None) -> subprocess.CompletedProcess[str]:

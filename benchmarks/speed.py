@@ -1,0 +1,233 @@
+"""Each cost of a check as a ratio to a peer's, measured in one run with the same threads on both sides.
+
+python benchmarks/speed.py [ROW ...] [--reference cuda]
+"""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from crossplace.kernels.budget.reference import Expected
+from crossplace.kernels.catalogue import find_op
+from crossplace.kernels.errors import Refused
+from crossplace.kernels.sweep.planner import Planner
+from crossplace.service import pipeline
+from crossplace.service.admission import admit
+from crossplace.service.comparator import device
+from crossplace.service.comparator.explain import Oracle
+from crossplace.service.comparator.figures import figures
+from crossplace.service.comparator.judge import Judge
+from crossplace.service.job import Job
+from crossplace.service.limits import Limits
+from crossplace.workers.formula_place import FormulaPlace
+from crossplace.workers.pool import Pool
+
+LARGE = {
+    "matmul": {"x": [1024, 1024], "y": [1024, 1024]},
+    "layer_norm": {"x": [2048, 2048], "scale": [2048], "bias": [2048]},
+    "softmax": {"x": [512, 32000]},
+    "conv2d": {"input": [8, 64, 56, 56], "filter": [64, 64, 3, 3]},  # ResNet-50's first stage
+}
+ATTRS = {"conv2d": {"paddings": [1, 1]}}
+
+
+def seconds(*works, runs=5):
+    """The median time of each, once warm. They take turns, so that a busy spell slows all alike."""
+    times = [[] for _ in works]
+    for _ in range(runs + 1):
+        for work, found in zip(works, times):
+            start = time.perf_counter()
+            work()
+            found.append(time.perf_counter() - start)
+    return [statistics.median(found[1:]) for found in times]
+
+
+def show(what, ours, theirs, target):
+    print(f"{what:<62}{ours * 1e3:>10.1f} ms{theirs * 1e3:>10.1f} ms{ours / theirs:>9.3g}   {target}", flush=True)
+
+
+def plan_of(op, shapes, **fields):
+    inputs = {slot: {"shape": shape} for slot, shape in shapes.items()}
+    return admit(
+        Job(op=op, inputs=inputs, attrs=ATTRS.get(op, {}), **fields),
+        Limits(max_elements=2**30, max_total_elements=2**32),
+        ["cpu"],
+    )
+
+
+def third_order():
+    import torch
+
+    def gradchecks(function, shapes, fast):
+        args = [torch.rand(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
+        for _ in range(3):
+            assert torch.autograd.gradcheck(function, args, fast_mode=fast)
+            cotangents = [torch.rand_like(out, requires_grad=True) for out in function(*args)]
+            function, args = vjp_of(function, len(args)), [*args, *cotangents]
+
+    def vjp_of(function, count):
+        return lambda *a: torch.autograd.grad(function(*a[:count]), a[:count], a[count:], create_graph=True)
+
+    cases = {
+        "sigmoid": ({"x": [2, 3, 7, 9]}, lambda x: (torch.sigmoid(x),)),
+        "multiply": ({"x": [2, 3, 4, 5], "y": [2, 3, 4, 5]}, lambda x, y: (x * y,)),
+    }
+    with Pool() as pool:
+        for op, (shapes, function) in cases.items():
+
+            def ours(op=op, shapes=shapes):
+                plan = plan_of(op, shapes, dtype="float64", order=3, places=["cpu"])
+                assert pipeline.check(plan, pool).verdict == "pass"
+
+            def peer(fast, function=function, shapes=shapes):
+                gradchecks(function, shapes.values(), fast)
+
+            mine, fast = seconds(ours, lambda: peer(True), runs=100)
+            show(f"{op} to order 3 | gradcheck", mine, *seconds(lambda: peer(False), runs=1), "0.01")
+            show(f"{op} to order 3 | gradcheck, fast_mode", mine, fast, "1")
+
+
+def verdicts(case, outcome):
+    assert {result.verdict for result in Judge(Oracle(case)).results("cpu", outcome)} == {"pass"}
+
+
+def large():
+    import torch
+    from torch.nn import functional
+
+    where = "cpu" if device.xp is np else "cuda"
+    functions = {
+        "matmul": torch.matmul,
+        "layer_norm": lambda x, scale, bias: functional.layer_norm(x, scale.shape, scale, bias),
+        "softmax": lambda x: torch.softmax(x, -1),
+        "conv2d": lambda x, w: functional.conv2d(x, w, padding=1),
+    }
+    for op, shapes in LARGE.items():
+        case = plan_of(op, shapes).case
+        outcome = FormulaPlace().run(case)
+
+        def peer(op=op, case=case, outcome=outcome):
+            """From the same host arrays. The tolerance is loose so that no time goes on a failure message."""
+            *inputs, cotangent = (torch.from_numpy(x).to(where).double() for x in case.arrays().values())
+            out = functions[op](*(x.requires_grad_() for x in inputs))
+            for got, want in zip(
+                outcome.tensors.values(), [out.detach(), *torch.autograd.grad(out, inputs, cotangent)]
+            ):
+                torch.testing.assert_close(torch.from_numpy(got).to(where).double(), want, rtol=1e-2, atol=1e-2)
+
+        times = seconds(lambda case=case, outcome=outcome: verdicts(case, outcome), peer)
+        show(f"{op} at order 1 on {where} | torch float64, assert_close", *times, "1.5" if op == "matmul" else "1")
+
+
+def comparing():
+    want = np.random.default_rng(0).uniform(-1, 1, 2**24)
+    got, expected = want.astype(np.float32), Expected(want, np.abs(want) * 2.0**-21)
+    times = seconds(lambda: figures(got, expected, "float32"), lambda: np.testing.assert_allclose(got, want, 1e-6))
+    show("comparing 16M elements | assert_allclose", *times, "0.33")
+
+
+def sweeping():
+    from crossplace import Client
+
+    ops, place = ["tanh", "softmax", "matmul", "layer_norm"], FormulaPlace()
+
+    def bare_loop(seed):
+        for op in ops:
+            for sketch in Planner(find_op(op), "float32", 1, None, "normal", seed).sketches():
+                try:
+                    case = sketch.case()
+                except Refused:
+                    continue
+                for _ in range(1 + sketch.recipe.twice):
+                    outcome = place.run(case)
+                list(Judge(Oracle(case)).results("cpu", outcome))
+
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "crossplace", "serve", "--port", "0"]
+        with subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE, text=True) as service:
+            try:
+                client = Client(next(line for line in service.stderr if "listening on" in line).split()[-1])
+                mine, theirs = iter(range(9)), iter(range(9))  # a new seed each time, or all would be traced already
+                request = {"ops": ops, "dtypes": ["float32"], "order": 1, "places": ["cpu"]}
+                times = seconds(
+                    lambda: client.sweep(request | {"seed": next(mine)}), lambda: bare_loop(next(theirs)), runs=3
+                )
+            finally:
+                service.terminate()
+    show("a sweep through the service | a bare loop", *times, "1")
+
+
+def cold():
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+
+    def run(*command):
+        return lambda: subprocess.run(command, check=True, capture_output=True, env=environment)
+
+    ours = run(Path(sys.executable).with_name("crossplace"), "check", "--op", "tanh")
+    show("crossplace check --op tanh | import torch", *seconds(ours, run(sys.executable, "-c", "import torch")), "1")
+
+
+def peak_memory(op, shapes):
+    """Of `crossplace check` and its place's process together, over the bytes of the inputs and results."""
+    import psutil
+
+    plan = plan_of(op, shapes, places=["cpu"])
+    size = 4 * sum(node.size for node in (*plan.case.ladder.arguments.values(), *plan.case.ladder.results.values()))
+    command = [sys.executable, "-m", "crossplace", "check", "-"]
+    with psutil.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True) as process:
+        process.stdin.write(plan.job.model_dump_json(exclude_defaults=True))
+        process.stdin.close()
+        peak, start = 0, time.perf_counter()
+        while process.poll() is None:
+            try:
+                peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children(recursive=True)]))
+            except psutil.NoSuchProcess:
+                continue
+            time.sleep(0.002)
+    assert process.returncode == 0
+    return peak, size, time.perf_counter() - start
+
+
+def memory_shapes(op, rows):
+    return {"x": [rows, 8192]} | ({"scale": [8192], "bias": [8192]} if op == "layer_norm" else {})
+
+
+def memory():
+    for op in ("gelu", "layer_norm"):
+        peak, size, _ = peak_memory(op, memory_shapes(op, 8192))
+        what = f"peak memory of {op}, 64M elements | inputs and results"
+        print(f"{what:<62}{peak / 2**20:>9.0f} MiB{size / 2**20:>9.0f} MiB{peak / size:>9.3g}   4", flush=True)
+
+
+def growth():
+    for op, shapes in LARGE.items():
+        slot, (first, *rest) = next(iter(shapes.items()))
+        cases = [plan_of(op, shapes | {slot: [n, *rest]}).case for n in (10 * first, first)]
+        works = [lambda case=case, outcome=FormulaPlace().run(case): verdicts(case, outcome) for case in cases]  # noqa: B008
+        show(f"{op} with ten times the rows | as above", *seconds(*works, runs=2), "10")
+    for op in ("gelu", "layer_norm"):
+        (big, *_), (small, *_) = (peak_memory(op, memory_shapes(op, rows)) for rows in (16000, 1600))
+        what = f"peak memory of {op}, 131M elements | 13M"
+        print(f"{what:<62}{big / 2**20:>9.0f} MiB{small / 2**20:>9.0f} MiB{big / small:>9.3g}   10", flush=True)
+
+
+ROWS = {row.__name__: row for row in (third_order, large, comparing, sweeping, cold, memory, growth)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"some of: {', '.join(ROWS)}")
+    parser.add_argument("--reference", default="cpu", choices=["cpu", "cuda"])
+    arguments = parser.parse_args()
+    if unknown := set(arguments.rows) - set(ROWS):
+        parser.error(f"no row is called {unknown.pop()}")
+    device.use(arguments.reference)
+    print(f"{'work | peer':<62}{'ours':>13}{'peer':>13}{'ratio':>9}   target")
+    for name in arguments.rows or ROWS:
+        ROWS[name]()

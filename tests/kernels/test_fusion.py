@@ -1,0 +1,56 @@
+"""The compiled path is generated from the NumPy one, and must give what it gives."""
+
+import numpy as np
+import pytest
+
+from crossplace.kernels.budget.reference import Expected
+from crossplace.kernels.catalogue import built_in
+from crossplace.kernels.fusion import on_cpu
+from crossplace.service.comparator.figures import figures
+from crossplace.service.comparator.measure import Measure
+
+pytestmark = pytest.mark.skipif(not on_cpu.available(), reason="there is no C compiler")
+# One or two of each family: every op costs a few compilations.
+OPS = """tanh gelu relu softplus pow maximum matmul softmax log_softmax layer_norm batch_norm group_norm mean max cumsum
+softmax_with_cross_entropy huber_loss embedding conv2d max_pool2d attention concat sparse_adam""".split()  # noqa: SIM905
+ROWS = np.random.default_rng(0).uniform(-2, 2, (20, 1500)).astype(np.float32)
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_an_ops_reference_is_the_same(both_ways, op):
+    both_ways(op=op, order=min(1, built_in()[op].max_order))
+
+
+@pytest.mark.parametrize(("dtype", "order"), [("float64", 2), ("float16", 1), ("bfloat16", 3)])
+def test_other_dtypes_and_orders(both_ways, dtype, order):
+    both_ways(op="softmax", inputs={"x": ROWS}, dtype=dtype, order=order)
+
+
+@pytest.mark.parametrize("special", [np.nan, -np.inf, 3e38])
+@pytest.mark.parametrize("op", ["softmax", "square"])
+def test_one_special_element_is_not_overlooked(both_ways, op, special):
+    x = ROWS.copy()
+    x[13, 1400] = special
+    both_ways(op=op, inputs={"x": x})
+
+
+@pytest.mark.parametrize("economy", ["serial_sum", "int16", "flush_to_zero"])
+def test_lenient_budgets(both_ways, economy):
+    both_ways(op="linear", economy=economy)
+
+
+def test_a_product_of_operands_too_small_to_square_in_float32(both_ways):
+    both_ways(op="matmul", inputs={"x": ROWS * np.float32(1e-25), "y": ROWS.T * np.float32(1e10)}, order=0)
+
+
+@pytest.mark.parametrize("size", [1000, 2**20 + 77])
+@pytest.mark.parametrize("at", [0, 999, -1])
+def test_the_quick_figures_are_the_measured_ones(size, at):
+    want = np.random.default_rng(1).uniform(-1, 1, size)
+    got, budget = want.astype(np.float32), np.full(size, 1e-6)
+    got[at] += 3e-6
+    found, measure = figures(got, Expected(want, budget), "float32"), Measure(got, want, budget, "float32")
+    assert found.worst.index == [at % size] and found.budget_ratio == pytest.approx(3, abs=0.1)
+    assert found == (measure.ratio, measure.max_absolute_error, measure.max_relative_error, False, measure.worst)
+    got[at] = np.nan
+    assert figures(got, Expected(want, budget), "float32") is None
