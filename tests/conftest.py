@@ -64,8 +64,8 @@ def both_ways(monkeypatch):
         backend, loops = schedule.backend(xp), []
         with monkeypatch.context() as patch:
             patch.setattr(schedule, "WORTHWHILE", 0)
-            patch.setattr(schedule, "SMALL", 16)
-            patch.setattr(lazy, "SMALL", 16)
+            patch.setattr(schedule, "SMALL", 8)
+            patch.setattr(lazy, "SMALL", 8)
             patch.setattr(backend, "launch", lambda loop, launch=backend.launch: loops.append(loop) or launch(loop))
             compiled = reference(case.ladder.results, case.arrays().get, precision, xp)
         assert loops
