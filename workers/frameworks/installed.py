@@ -40,7 +40,7 @@ def load(name: str) -> Any:
         raise Absent(why)
     for variable, value in _ENVIRONMENTS.get(name, {}).items():
         os.environ.setdefault(variable, value)
-    warnings.filterwarnings("ignore", "No ccache found")  # Paddle, at every start
+    warnings.filterwarnings("ignore", "No ccache found|Tensor do not have 'place'")  # Paddle, about its own doings
     return importlib.import_module(f"{__package__}.{name}_library")
 
 

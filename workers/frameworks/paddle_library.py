@@ -22,6 +22,7 @@ from crossplace.workers.place import Absent
 _LACKS = {
     r"kernel `(\w+)` is not registered": r"paddle has no \1 kernel for this dtype and device",
     r"(?:The Op|op) '?([\w.]+)'? (?:doesn't have any|has no) grad ?op": r"paddle cannot differentiate \1",
+    r"Check data type error for op: (\w+)": r"paddle has no \1 kernel for this dtype and device",
     r"Pool op grad grad only supports avgpool": r"paddle cannot differentiate max_pool2d twice",
 }
 

@@ -104,7 +104,7 @@ class CompiledTorch(Torch):
         return run
 
     def lack(self, error: BaseException) -> str | None:
-        untraceable = isinstance(error, self._exceptions.Unsupported)
+        untraceable = isinstance(error, self._exceptions.Unsupported | self._exceptions.UserError)
         return f"torch.compile cannot trace it: {first_line(error)}" if untraceable else super().lack(error)
 
 

@@ -14,7 +14,9 @@ from crossplace.workers.frameworks.translate import only_if, shaped
 
 def layer_norm(x: Native, scale: Native, bias: Native, *, epsilon: float, begin_norm_axis: int) -> Native:
     shape = list(x.shape)[begin_norm_axis:]
-    return functional.layer_norm(x, shape, shaped(scale, [math.prod(shape)]), shaped(bias, [math.prod(shape)]), epsilon)
+    rows = x if x.ndim > len(shape) else x.unsqueeze(0)  # Paddle wants an axis in front
+    scale, bias = (shaped(weight, [math.prod(shape)]) for weight in (scale, bias))
+    return shaped(functional.layer_norm(rows, shape, scale, bias, epsilon), x.shape)
 
 
 def rms_norm(x: Native, scale: Native, *, epsilon: float, begin_norm_axis: int) -> Native:
@@ -46,5 +48,7 @@ def batch_norm(
 ) -> tuple[Native, ...]:
     only_if(x.ndim <= 5, "paddle's batch_norm takes at most five axes")
     running = mean.clone(), variance.clone()  # they are updated in place
-    results = _C_ops.batch_norm(x, *running, scale, bias, is_test, momentum, epsilon, data_layout, is_test, False)
+    # Paddle's own `is_test` forbids a second derivative. `use_global_stats` computes the same, and allows it.
+    infers = is_test and all(tensor.stop_gradient for tensor in (x, scale, bias))
+    results = _C_ops.batch_norm(x, *running, scale, bias, infers, momentum, epsilon, data_layout, is_test, False)
     return results[0], *(running if paddle.in_dynamic_mode() or is_test else results[1:3])

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import paddle
 from paddle.nn import functional
 
+from crossplace.kernels.ops._windows import sides_of
 from crossplace.workers.frameworks import translate
 from crossplace.workers.frameworks.library import Native
 from crossplace.workers.frameworks.translate import only_if
@@ -34,11 +36,19 @@ def deformable_conv(input: Native, offset: Native, mask: Native, filter: Native,
 
 
 def max_pool2d(x: Native, **attrs: Any) -> Native:
-    return functional.max_pool2d(x, **_renamed(attrs))
+    return functional.max_pool2d(x, **_pool_terms(x, attrs))
 
 
 def avg_pool2d(x: Native, **attrs: Any) -> Native:
-    return functional.avg_pool2d(x, **_renamed(attrs))
+    return functional.avg_pool2d(x, **_pool_terms(x, attrs))
+
+
+def _pool_terms(x: Native, attrs: dict[str, Any]) -> dict[str, Any]:
+    size = attrs["kernel_size"]
+    for n, k, stride, (before, after) in zip(x.shape[2:], size, attrs["strides"] or size, sides_of(attrs["paddings"])):
+        last = math.ceil((n + before + after - k) / stride) * stride
+        only_if(not attrs["ceil_mode"] or last < before + n, "paddle's ceil_mode keeps a window that holds no pixel")
+    return _renamed(attrs)
 
 
 _SINGULAR = {"strides": "stride", "paddings": "padding", "dilations": "dilation"}

@@ -1,0 +1,51 @@
+import sys
+import venv
+
+import pytest
+
+from crossplace.kernels.errors import Refused
+from crossplace.workers.addresses import address_of
+from crossplace.workers.pool import Pool
+
+KERNELS = """
+import os, signal, time
+def tanh(x): os.kill(os.getpid(), signal.SIGSEGV)
+def exp(x): time.sleep(1000)
+def square(x): return x * x
+"""
+
+
+@pytest.fixture(scope="module")
+def bare_environment(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("environments") / "bare"
+    venv.create(folder)
+    return folder
+
+
+def test_a_place_is_named_after_its_environment(bare_environment):
+    assert address_of(f"Torch:cuda@{bare_environment}").name == "torch:cuda@bare"
+    assert address_of(f"old=jax@{bare_environment}/bin/python").name == "old"
+    with Pool([f"old=jax@{bare_environment}"]) as pool:
+        assert address_of(pool.argument_of("old")) == address_of(f"old=jax@{bare_environment}")
+
+
+@pytest.mark.parametrize(
+    ("argument", "says"),
+    [("torch@/no/such/python", "neither"), ("torch@", "PLACE@PYTHON"), (f"cpu=torch@{sys.executable}", "taken")],
+)
+def test_bad_arguments_are_refused(argument, says):
+    with pytest.raises(Refused, match=says):
+        address_of(argument)
+
+
+def test_a_guest_borrows_no_package_of_ours(check_on, bare_environment):
+    result = check_on(f"cpu@{bare_environment}").results(op="tanh")["out"]
+    assert result.verdict == "error" and "No module named" in result.detail and "scipy" in result.detail
+
+
+def test_a_guest_that_crashes_or_hangs_is_replaced(check_on, tmp_path):
+    (tmp_path / "mine.py").write_text(KERNELS)
+    check = check_on(f"{tmp_path}/mine.py@{sys.executable}", time_limit=3)
+    crash, hang, fine = (check.results(op=op, order=0)["out"] for op in ("tanh", "exp", "square"))
+    assert (crash.cause, hang.cause, fine.verdict) == ("crash", "hang", "pass")
+    assert "SIGSEGV" in crash.detail and fine.ran["interpreter"] == sys.executable
