@@ -15,7 +15,7 @@ from crossplace.kernels.trace.elementwise import TO_FLOAT
 from crossplace.kernels.trace.graph import INPUT, LITERAL, Array, Node, ancestors
 from crossplace.kernels.trace.marks import STORE, Mark
 from crossplace.kernels.trace.moves import Move
-from crossplace.kernels.trace.sums import CUMSUM, MATMUL, SUM, TILE, Summing, reduced
+from crossplace.kernels.trace.sums import CUMSUM, SUM, TILE, Product, Summing, reduced, tiled_matmul
 
 Value = TypeVar("Value")
 
@@ -72,7 +72,9 @@ def evaluate(
             value = xp.asarray(node.params["value"])
         elif primitive is TO_FLOAT:
             value = args[0]
-        elif primitive is MATMUL or isinstance(primitive, Summing):
+        elif isinstance(primitive, Product):
+            value = _product(node, args, arithmetic)
+        elif isinstance(primitive, Summing):
             value = _add_up(node, args, arithmetic)
         else:
             value = primitive.compute(*args, **node.params)
@@ -82,23 +84,27 @@ def evaluate(
     return walk(results, step)
 
 
+def _product(node: Node, args: list[Array], arithmetic: Arithmetic) -> Array:
+    def multiply(a: Array, b: Array) -> Array:
+        if not arithmetic.serial_in or not a.shape[-1]:
+            return tiled_matmul(a, b, 4 * arithmetic.tile)
+        running: Array = 0
+        for k in range(a.shape[-1]):
+            running = (running + a[..., :, k, None] * b[..., k, None, :]).astype(numpy_dtype(arithmetic.serial_in))
+        return running.astype(a.dtype)
+
+    operands = map(arithmetic.operands, args) if arithmetic.operands else args
+    return node.primitive.compute(*operands, **node.params, multiply=multiply)
+
+
 def _add_up(node: Node, args: list[Array], arithmetic: Arithmetic) -> Array:
-    if node.primitive is MATMUL and arithmetic.operands:
-        args = [arithmetic.operands(arg) for arg in args]
     if arithmetic.serial_in and args[0].size:
         return _add_serially(node, args, arithmetic.serial_in)
-    tile = arithmetic.tile * (4 if node.primitive is MATMUL else 1)
-    return node.primitive.compute(*args, **node.params, tile=tile)
+    return node.primitive.compute(*args, **node.params, tile=arithmetic.tile)
 
 
 def _add_serially(node: Node, args: list[Array], dtype: str) -> Array:
-    narrow = numpy_dtype(dtype)
-    if node.primitive is MATMUL:
-        (a, b), running = args, np.zeros(node.shape, narrow)
-        for k in range(a.shape[-1]):
-            running = (running + a[..., :, k, None] * b[..., k, None, :]).astype(narrow)
-        return running
-    terms = args[0].astype(narrow)
+    terms = args[0].astype(numpy_dtype(dtype))
     if node.primitive is CUMSUM:
         return np.add.accumulate(terms, node.params["axis"])
     if node.primitive is SUM:

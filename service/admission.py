@@ -12,7 +12,7 @@ from crossplace.kernels.case import Case, Tensor
 from crossplace.kernels.errors import Refused, unknown, within
 from crossplace.kernels.formats import INTEGERS
 from crossplace.kernels.program import Ladder, Program, trace
-from crossplace.kernels.trace.sums import MATMUL
+from crossplace.kernels.trace.sums import depth_of
 from crossplace.service.comparator.criteria import Criteria, FixedRule
 from crossplace.service.drafts import Draft, draft_of
 from crossplace.service.job import Job, TensorSpec
@@ -124,7 +124,7 @@ def _check_cost(ladder: Ladder, job: Job, limits: Limits) -> None:
         with within("inputs"):
             check_size(tuple(n for n in node.shape if n != 1), limits, "they give a tensor whose ")
     elements = sum(node.size for node in (*ladder.arguments.values(), *ladder.results.values()))
-    arithmetic = sum(node.size * (node.args[0].shape[-1] if node.primitive is MATMUL else 1) for node in ladder.nodes)
+    arithmetic = sum(node.size * depth_of(node) for node in ladder.nodes)
     runs = job.steps * job.repeat
     for field, amount, what, setting in (
         ("steps", runs, "runs (steps × repeat)", "max_runs"),

@@ -13,7 +13,7 @@ from crossplace.kernels.evaluate import Arithmetic
 from crossplace.kernels.formats import format_of, keep_bits, quantise, round_to, to_fixed, working_dtype
 from crossplace.kernels.trace import elementwise as each
 from crossplace.kernels.trace.graph import Primitive
-from crossplace.kernels.trace.sums import MATMUL, SHARE_OF_MAX, Summing
+from crossplace.kernels.trace.sums import SHARE_OF_MAX, Product, Summing
 
 XPU_TILE = 64  # the emulated XPU's order of summation; the real one's is not public
 
@@ -32,7 +32,7 @@ class Economy:
 
 
 def _adds(primitive: Primitive) -> bool:
-    return primitive is MATMUL or isinstance(primitive, Summing)
+    return isinstance(primitive, Product | Summing)
 
 
 def _library(primitive: Primitive) -> bool:
@@ -46,7 +46,7 @@ def _kinked(primitive: Primitive) -> bool:
 def _operands(name: str, words: str, rounding: Operands) -> Economy:
     rounds: list[Any] = [rounding.round, *([TRUNCATE_TO_TF32] if rounding.may_truncate else [])]
     trials = tuple(Arithmetic(tile, way) for way in rounds for tile in (XPU_TILE, Arithmetic.tile))
-    return Economy(name, f"matmul operands {words}", {"operands": rounding}, lambda p: p is MATMUL, trials)
+    return Economy(name, f"matmul operands {words}", {"operands": rounding}, lambda p: isinstance(p, Product), trials)
 
 
 def fixed_point(bits: int) -> Arithmetic:

@@ -19,7 +19,7 @@ from crossplace.kernels.trace import elementwise as each
 from crossplace.kernels.trace.graph import INPUT, LITERAL, Array, Node, Primitive, ancestors
 from crossplace.kernels.trace.marks import PIVOT, STORE, Mark
 from crossplace.kernels.trace.moves import BROADCAST, CONCATENATE, Move
-from crossplace.kernels.trace.sums import MATMUL, MAX, SHARE_OF_MAX, Summing
+from crossplace.kernels.trace.sums import MAX, SHARE_OF_MAX, Product, Summing
 
 
 class Expected(NamedTuple):
@@ -73,6 +73,8 @@ def propagate(node: Node, args: list[Ball], precision: Precision) -> Ball:
         return args[0]
     if isinstance(primitive, Move):
         return _moved(node, args)
+    if isinstance(primitive, Product):
+        return sums.product(node, args, precision)
     if isinstance(primitive, Summing):
         return sums.summed(node, args, precision)
     if node.kind == "b":
@@ -159,5 +161,4 @@ _RULES: dict[Primitive, Callable[[Node, list[Ball], Precision], Ball]] = {
     each.where: kinks.choose,
     MAX: kinks.maximum,
     SHARE_OF_MAX: kinks.share_of_maximum,
-    MATMUL: sums.product,
 }

@@ -24,7 +24,7 @@ from crossplace.kernels.formats import format_of, quantum, working_dtype
 from crossplace.kernels.fusion.lazy import Lazy, eagerly, lazy, plain
 from crossplace.kernels.trace.graph import Array, Node
 from crossplace.kernels.trace.moves import BROADCAST, RESHAPE
-from crossplace.kernels.trace.sums import CUMSUM, MATMUL, MAX, SHARE_OF_MAX, SUM
+from crossplace.kernels.trace.sums import CUMSUM, MAX, SHARE_OF_MAX, SUM, depth_of
 
 FUSED = (SUM, MAX, SHARE_OF_MAX, BROADCAST, RESHAPE)  # beside the elementwise primitives, those that take Lazy arrays
 
@@ -90,12 +90,12 @@ def _peak(node: Node, terms: Array) -> Array:
 
 def product(node: Node, args: list[Ball], precision: Precision) -> Ball:
     a, b = (ball.operand for ball in args)
-    wide_range, depth = precision.dtype == "float64", a.value.shape[-1]
+    wide_range, depth = precision.dtype == "float64", depth_of(node)
 
     def in_full(left: Array, right: Array) -> Array:
         if left is None or right is None:
             return None
-        return np.matmul(np.abs(full(left, a.value)), np.abs(full(right, b.value)))
+        return computed(node, np.abs(full(left, a.value)), np.abs(full(right, b.value)))
 
     def norm(left: Array, right: Array) -> Array:
         if left is None or right is None:
@@ -103,7 +103,7 @@ def product(node: Node, args: list[Ball], precision: Precision) -> Ball:
         left, left_rest = split_by_range(full(left, a.value), wide_range=wide_range)
         right, right_rest = split_by_range(full(right, b.value), wide_range=wide_range)
         rest = [in_full(left_rest, added([np.abs(right), right_rest])) if left_rest is not None else None]
-        return added([np.sqrt(_product_of_squares(left, right)), in_full(left, right_rest), *rest])
+        return added([np.sqrt(_product_of_squares(node, left, right)), in_full(left, right_rest), *rest])
 
     value, size = computed(node, a.value, b.value), norm(a.tame, b.tame)
     noises = [norm(a.noise, b.tame), norm(a.tame, b.noise)]
@@ -115,16 +115,17 @@ def product(node: Node, args: list[Ball], precision: Precision) -> Ball:
             steps = [np.minimum(quantum(x, rounding.levels) / 3, np.abs(x)) for x in (a.tame, b.tame)]
             noises += [norm(steps[0], b.tame), norm(a.tame, steps[1])]
         # Rounded operands err with a bias: find it by rounding them as the device does.
-        drifts.append(finite(np.abs(MATMUL.compute(rounding.round(a.tame), rounding.round(b.tame)) - value)) / 4)
+        drifts.append(finite(np.abs(computed(node, rounding.round(a.tame), rounding.round(b.tame)) - value)) / 4)
         drifts.append(2.0**-rounding.bits * finite(np.abs(value)) / 2 if rounding.may_truncate else None)
     carried = Ball(value, in_squares(noises, wide_range=wide_range), added(drifts))
     inherited: Array = False
     if a.wild or b.wild:
-        inherited = ~np.isfinite(a.value).all(-1, keepdims=True) | ~np.isfinite(b.value).all(-2, keepdims=True)
+        left, right = (np.where(np.isfinite(ball.value), 0.0, np.nan) for ball in (a, b))
+        inherited = np.isnan(computed(node, left, right))
     return _accumulate(carried, size, depth, None, lambda: in_full(a.tame, b.tame), inherited, precision, products=1)
 
 
-def _product_of_squares(left: Array, right: Array) -> Array:
+def _product_of_squares(node: Node, left: Array, right: Array) -> Array:
     """A budget needs few digits, so a large product is taken in float32 where its range is enough."""
     if isinstance(left, Lazy) or isinstance(right, Lazy):
         operands = plain([left, right])
@@ -133,8 +134,8 @@ def _product_of_squares(left: Array, right: Array) -> Array:
             s.max() < 1e14 and (s.min() > 1e-18 or not ((s <= 1e-18) & (x != 0)).any())
             for s, x in zip(squares, operands)
         ):
-            return lazy(np.matmul(*squares)).astype(np.float64)
-    return np.matmul(left * left, right * right)
+            return lazy(computed(node, *squares)).astype(np.float64)
+    return computed(node, left * left, right * right)
 
 
 def _accumulate(

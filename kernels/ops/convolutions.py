@@ -1,4 +1,4 @@
-"""Convolutions, as matrix products, so that a device's matmul rounding applies to them."""
+"""Convolutions, which are products, so a device's matmul rounding applies to them."""
 
 from __future__ import annotations
 
@@ -23,9 +23,10 @@ from crossplace.kernels.ops._common import (
 from crossplace.kernels.ops._windows import convolution_geometry, padded, sides_of, window_over
 from crossplace.kernels.sweep.choices import Choices
 from crossplace.kernels.sweep.values import MILD, WITH_NAN
+from crossplace.kernels.trace.convolution import convolve, spread
 from crossplace.kernels.trace.elementwise import nearest_integer
 from crossplace.kernels.trace.graph import Array, Shape, as_node
-from crossplace.kernels.trace.sums import Window, fold, take, unfold
+from crossplace.kernels.trace.sums import Window, take
 
 _RENAMES = {"output": "out", "x": "input", "weight": "filter"}
 
@@ -36,13 +37,17 @@ def _channels_first(image: Array, filter: Array, data_format: str) -> Array:
     return image if data_format == "NCHW" else image.transpose(0, 3, 1, 2)
 
 
-def _filtered(patches: Array, filter: Array, groups: int) -> Array:
-    """[batch, channels, taps…, rows, columns] to [batch, filters, rows, columns]."""
-    (batch, channels), positions = patches.shape[:2], patches.shape[-2:]
+def _filters_in_a_group(filter: Array, channels: int, groups: int) -> int:
     each = divide_evenly("groups", groups, channels, "input channels")
     filters = divide_evenly("groups", groups, len(filter), "output channels")
     expect_shape("filter", filter, (len(filter), each, *filter.shape[2:]))
-    depth = math.prod(filter.shape[1:])
+    return filters
+
+
+def _filtered(patches: Array, filter: Array, groups: int) -> Array:
+    """[batch, channels, taps…, rows, columns] to [batch, filters, rows, columns]."""
+    (batch, channels), positions = patches.shape[:2], patches.shape[-2:]
+    filters, depth = _filters_in_a_group(filter, channels, groups), math.prod(filter.shape[1:])
     out = filter.reshape(groups, filters, depth) @ patches.reshape(batch, groups, depth, math.prod(positions))
     return out.reshape(batch, len(filter), *positions)
 
@@ -77,7 +82,8 @@ def conv2d(
     left, right."""
     x, sides = _channels_first(input, filter, data_format), sides_of(paddings)
     window = window_over(x.shape[2:], sides, filter.shape[2:], strides, dilations)
-    out = _filtered(unfold(padded(x, sides), window), filter, groups)
+    _filters_in_a_group(filter, x.shape[1], groups)
+    out = convolve(padded(x, sides), filter, window, groups)
     return out if data_format == "NCHW" else out.transpose(0, 2, 3, 1)
 
 
@@ -135,21 +141,17 @@ def conv2d_transpose(
     """The gradient of `conv2d` in its input. The filter is [C, O/groups, kh, kw]. `output_padding` adds rows at
     the bottom and columns at the right."""
     x, ((top, bottom), (left, right)) = _channels_first(input, filter, data_format), sides_of(paddings)
-    (batch, channels), positions, size = x.shape[:2], x.shape[2:], filter.shape[2:]
+    channels, positions, size = x.shape[1], x.shape[2:], filter.shape[2:]
     expect_shape("filter", filter, (channels, *filter.shape[1:]))
-    each = divide_evenly("groups", groups, channels, "input channels")
+    divide_evenly("groups", groups, channels, "input channels")
     if any(n >= max(pair) for n, *pair in zip(output_padding, strides, dilations)):
         raise Refused("attrs.output_padding", f"{list(output_padding)} must be below the stride or the dilation")
     image = tuple((n - 1) * s + d * (k - 1) + 1 for n, s, d, k in zip(positions, strides, dilations, size))
     height, width = (n + extra for n, extra in zip(image, output_padding))
     if min(*positions, *size, height - top - bottom, width - left - right) < 1:
         raise Refused("attrs.paddings", f"{list(paddings)} leave nothing of an output of shape {[height, width]}")
-    weights = filter.reshape(groups, each, math.prod(filter.shape[1:])).swapaxes(-1, -2)
-    patches = weights @ x.reshape(batch, groups, each, math.prod(positions))
-    patches = patches.reshape(batch, groups * filter.shape[1], *size, *positions)
-    whole = padded(
-        fold(patches, Window(size, strides, dilations, image)), ((0, output_padding[0]), (0, output_padding[1]))
-    )
+    whole = spread(x, filter, Window(size, strides, dilations, image), groups)
+    whole = padded(whole, ((0, output_padding[0]), (0, output_padding[1])))
     out = whole[..., top : height - bottom, left : width - right]
     return out if data_format == "NCHW" else out.transpose(0, 2, 3, 1)
 

@@ -19,7 +19,7 @@ from crossplace.kernels.program import Apply, Program, trace
 from crossplace.kernels.sweep.choices import Choice, Choices, Key
 from crossplace.kernels.sweep.inferred import inferred_cases
 from crossplace.kernels.sweep.values import COTANGENTS
-from crossplace.kernels.trace.sums import MATMUL
+from crossplace.kernels.trace.sums import depth_of
 
 Background = Callable[[Choice], Any]  # decides what a recipe leaves open
 FROZEN: Key = ("frozen", "inputs")
@@ -86,8 +86,7 @@ class Sketch:
     @cached_property
     def work(self) -> int:
         """The elements that its primitives compute. Matrix products run faster for each term."""
-        nodes = self.ladder.nodes
-        return sum(node.size * (1 + node.args[0].shape[-1] // 64 if node.primitive is MATMUL else 1) for node in nodes)
+        return sum(node.size * (1 + depth_of(node) // 32) for node in self.ladder.nodes)
 
     @property
     def cost(self) -> int:

@@ -6,6 +6,7 @@ Each sum takes `tile`: the most terms that it adds one after another.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +23,21 @@ TILE = 256
 @dataclass(frozen=True, eq=False)
 class Summing(Primitive):
     """Each result is the plain sum of some elements of the first argument."""
+
+
+Multiply = Callable[[Array, Array], Array]
+
+
+@dataclass(frozen=True, eq=False)
+class Product(Primitive):
+    """Each result sums up to `depth` products of an element of each argument, by the matrix product `multiply`."""
+
+    depth: Callable[[Node], int] = lambda node: node.args[0].shape[-1]
+
+
+def depth_of(node: Node) -> int:
+    """The multiplications behind each element of a product, or 1."""
+    return node.primitive.depth(node) if isinstance(node.primitive, Product) else 1
 
 
 def _sum(x: Array, axes: tuple[int, ...], tile: int = TILE) -> Array:
@@ -65,12 +81,12 @@ def _scatter(x: Array, index: Array, rows: int, tile: int = TILE) -> Array:
     return out
 
 
-def _matmul(a: Array, b: Array, tile: int = 4 * TILE) -> Array:
+def tiled_matmul(a: Array, b: Array, tile: int = 4 * TILE) -> Array:
     depth = a.shape[-1]
     if depth <= tile:
         return np.matmul(a, b)
     half = -(-depth // tile) // 2 * tile
-    return _matmul(a[..., :half], b[..., :half, :], tile) + _matmul(a[..., half:], b[..., half:, :], tile)
+    return tiled_matmul(a[..., :half], b[..., :half, :], tile) + tiled_matmul(a[..., half:], b[..., half:, :], tile)
 
 
 @dataclass(frozen=True)
@@ -130,9 +146,9 @@ TAKE = Move("take", lambda x, index: x[index], (lambda g, y, x, index: scatter(g
 SCATTER = Summing("scatter", _scatter, (lambda g, y, x, index, rows: take(g, index),))
 UNFOLD = Move("unfold", _unfold, (lambda g, y, x, window: fold(g, window),))
 FOLD = Summing("fold", _fold, (lambda g, y, x, window: unfold(g, window),))
-MATMUL = Primitive(
+MATMUL = Product(
     "matmul",
-    _matmul,
+    lambda a, b, multiply=tiled_matmul: multiply(a, b),
     (lambda g, y, a, b: matmul(g, b.swapaxes(-1, -2)), lambda g, y, a, b: matmul(a.swapaxes(-1, -2), g)),
 )
 SHARE_OF_MAX = Primitive("share_of_max", _share_of_max)

@@ -14,7 +14,7 @@ from crossplace.kernels.caching import cached_property
 from crossplace.kernels.case import Case
 from crossplace.kernels.evaluate import Arithmetic, evaluate
 from crossplace.kernels.trace.graph import Array, ancestors
-from crossplace.kernels.trace.sums import MATMUL
+from crossplace.kernels.trace.sums import depth_of
 from crossplace.service.comparator import device
 from crossplace.service.comparator.figures import Figures, figures
 from crossplace.service.comparator.measure import Measure, distance
@@ -164,7 +164,7 @@ class Oracle:
     def _really_gives(self, name: str, missed: Measure, where: Array, trial: Arithmetic) -> bool:
         """Whether working an economy through lands on this result, rather than merely as far from the reference."""
         ladder = self.case.ladder
-        products = sum(node.size * node.args[0].shape[-1] for node in ladder.nodes if node.primitive is MATMUL)
+        products = sum(node.size * depth_of(node) for node in ladder.nodes)
         if trial.serial_in and products > _MOST_SERIAL_PRODUCTS:
             return False
         worked = self._worked(name, trial)

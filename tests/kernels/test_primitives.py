@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from crossplace.kernels.evaluate import CAREFUL, evaluate
+from crossplace.kernels.trace import convolution, marks, moves, sums
 from crossplace.kernels.trace import elementwise as each
-from crossplace.kernels.trace import marks, moves, sums
 from crossplace.kernels.trace.derivatives import vjp
 from crossplace.kernels.trace.graph import Primitive, ancestors, as_node, placeholder, tracing
 
@@ -83,6 +83,18 @@ TABLE = {
         lambda x: sums.fold(np.concatenate([x, x[:2]]).reshape(1, 2, 2, 2), WINDOW),
         lambda x: added_at(PIXELS, np.concatenate([x, x[:2]])),
     ),
+    "convolve": (
+        lambda x: convolution.convolve(x.reshape(1, 1, 2, 3), x[1:3].reshape(1, 1, 1, 2), WINDOW, 1),
+        lambda x: x[PIXELS].reshape(2, 4).T @ x[1:3],
+    ),
+    "spread": (
+        lambda x: convolution.spread(x[:4].reshape(1, 1, 2, 2), x[3:5].reshape(1, 1, 1, 2), WINDOW, 1),
+        lambda x: added_at(PIXELS, np.outer(x[3:5], x[:4]).ravel()),
+    ),
+    "correlate": (
+        lambda x: convolution.correlate(x.reshape(1, 1, 2, 3), x[1:5].reshape(1, 1, 2, 2), WINDOW, 1),
+        lambda x: x[PIXELS].reshape(2, 4) @ x[1:5],
+    ),
     "store": (marks.store, lambda x: x),
     "custom": (
         lambda x: marks.with_derivative(np.exp(x * x), x, lambda g: g * 2 * x * np.exp(x * x)),
@@ -92,7 +104,7 @@ TABLE = {
 
 
 def test_no_primitive_with_a_derivative_is_left_out():
-    values = [value for module in (each, moves, sums, marks) for value in vars(module).values()]
+    values = [value for module in (each, moves, sums, marks, convolution) for value in vars(module).values()]
     differentiable = {p.name for p in values if isinstance(p, Primitive) and (p.vjp(0) or p.vjp(1))}
     assert differentiable == {name.split()[0] for name in TABLE}
 
@@ -130,5 +142,5 @@ def test_tiles_change_only_the_order_of_a_sum(tile, length):
     index = np.arange(length) % 2
     assert (sums.SUM.compute(x, (0, 1), tile) == x.sum((0, 1), keepdims=True)).all()
     assert (sums.CUMSUM.compute(x, 1, tile) == x.cumsum(1)).all()
-    assert (sums.MATMUL.compute(x[0].T, x, tile) == x[0].T @ x).all()
+    assert (sums.tiled_matmul(x[0].T, x, tile) == x[0].T @ x).all()
     assert (sums.SCATTER.compute(x[0], index, 2, tile) == [x[0, ::2].sum(0), x[0, 1::2].sum(0)]).all()

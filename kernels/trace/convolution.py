@@ -1,0 +1,96 @@
+"""A convolution and its two gradients. Each is a derivative of the others, and each is a product, like matmul.
+
+They are primitives, not an unfold and a matmul, so that patches exist for a few samples at a time and need no budget.
+Images are [batch, channels, height, width] and already padded; filters are [O, C/groups, kh, kw].
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from crossplace.kernels.trace.graph import Array, Node, make
+from crossplace.kernels.trace.sums import FOLD, SUM, UNFOLD, Multiply, Product, Window, tiled_matmul
+
+_AT_ONCE = 2**20  # elements in the patches of the samples that are taken together
+
+
+def _samples(batch: int, each: int) -> Iterator[slice]:
+    step = max(1, _AT_ONCE // max(each, 1))
+    return (slice(start, start + step) for start in range(0, max(batch, 1), step))
+
+
+def _patches(x: Array, window: Window, groups: int) -> Array:
+    depth = x.shape[1] // groups * math.prod(window.size)
+    return UNFOLD.compute(x, window).reshape(len(x), groups, depth, math.prod(window.positions))
+
+
+def _grouped(y: Array, groups: int) -> Array:
+    return y.reshape(len(y), groups, y.shape[1] // groups, math.prod(y.shape[2:]))
+
+
+def _rows(w: Array, groups: int) -> Array:
+    return w.reshape(groups, len(w) // groups, math.prod(w.shape[1:]))
+
+
+def _taps(window: Window) -> int:
+    return math.prod((*window.size, *window.positions))
+
+
+def _output(x: Array, w: Array, window: Window, groups: int, multiply: Multiply = tiled_matmul) -> Array:
+    samples = _samples(len(x), x.shape[1] * _taps(window))
+    parts = [multiply(_rows(w, groups), _patches(x[some], window, groups)) for some in samples]
+    return np.concatenate(parts).reshape(len(x), len(w), *window.positions)
+
+
+def _of_input(y: Array, w: Array, window: Window, groups: int, multiply: Multiply = tiled_matmul) -> Array:
+    channels, parts = groups * w.shape[1], []
+    for some in _samples(len(y), channels * _taps(window)):
+        patches = multiply(_rows(w, groups).swapaxes(-1, -2), _grouped(y[some], groups))
+        parts.append(FOLD.compute(patches.reshape(len(patches), channels, *window.size, *window.positions), window))
+    return np.concatenate(parts)
+
+
+def _of_filter(x: Array, y: Array, window: Window, groups: int, multiply: Multiply = tiled_matmul) -> Array:
+    shape, parts = (y.shape[1], x.shape[1] // groups, *window.size), []
+    for some in _samples(len(x), max(x.shape[1] * _taps(window), math.prod(shape))):
+        each = multiply(_grouped(y[some], groups), _patches(x[some], window, groups).swapaxes(-1, -2))
+        ones = np.ones_like(each, shape=(1, len(each)))
+        parts.append(multiply(ones, each.reshape(len(each), math.prod(shape))))
+    return SUM.compute(np.concatenate(parts), (0,)).reshape(shape)
+
+
+CONVOLVE = Product(
+    "convolve",
+    _output,
+    (lambda g, y, x, w, **how: spread(g, w, **how), lambda g, y, x, w, **how: correlate(x, g, **how)),
+    lambda node: math.prod(node.args[1].shape[1:]),
+)
+SPREAD = Product(
+    "spread",
+    _of_input,
+    (lambda g, x, y, w, **how: convolve(g, w, **how), lambda g, x, y, w, **how: correlate(g, y, **how)),
+    lambda node: len(node.args[1]) // node.params["groups"] * math.prod(node.args[1].shape[2:]),
+)
+CORRELATE = Product(
+    "correlate",
+    _of_filter,
+    (lambda g, w, x, y, **how: spread(y, g, **how), lambda g, w, x, y, **how: convolve(x, g, **how)),
+    lambda node: len(node.args[1]) * math.prod(node.args[1].shape[2:]),
+)
+
+
+def convolve(x: Node, w: Node, window: Window, groups: int) -> Node:
+    return make(CONVOLVE, [x, w], (len(x), len(w), *window.positions), "f", window=window, groups=groups)
+
+
+def spread(y: Node, w: Node, window: Window, groups: int) -> Node:
+    """The transposed convolution."""
+    return make(SPREAD, [y, w], (len(y), groups * w.shape[1], *window.image), "f", window=window, groups=groups)
+
+
+def correlate(x: Node, y: Node, window: Window, groups: int) -> Node:
+    """The gradient of the filter."""
+    return make(CORRELATE, [x, y], (y.shape[1], x.shape[1] // groups, *window.size), "f", window=window, groups=groups)
