@@ -1,5 +1,6 @@
 """Captures a training step of a small model into the folder given, and saves some of its true gradients beside it."""
 
+import copy
 import sys
 from pathlib import Path
 
@@ -30,20 +31,21 @@ class Model(nn.Module):
         return self.head(tokens.mean(1))
 
 
-def step():
-    torch.manual_seed(0)
-    model, image = Model(), torch.randn(3, 2, 6, 6).contiguous(memory_format=torch.channels_last)
+def step(model, image):
     for _ in range(2):
         model.zero_grad()
         functional.cross_entropy(model(image), torch.tensor([0, -100, 2])).backward()
-    return model
 
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
+    torch.manual_seed(0)
+    model, image = Model(), torch.randn(3, 2, 6, 6).contiguous(memory_format=torch.channels_last)
+    unwatched = copy.deepcopy(model)
     with crossplace.capture(folder):
-        model = step()
-    assert all(torch.equal(a.grad, b.grad) for a, b in zip(model.parameters(), step().parameters()))
+        step(model, image)
+    step(unwatched, image)
+    assert all(torch.equal(a.grad, b.grad) for a, b in zip(model.parameters(), unwatched.parameters()))
     np.savez(folder.parent / "gradients.npz", **{name: p.grad.numpy() for name, p in model.named_parameters()})
     try:
         crossplace.capture(folder).__enter__()

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import platform
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -31,6 +32,7 @@ class Jax(Framework):
         name = f"{platform.machine()} CPU" if self.device.platform == "cpu" else self.device.device_kind
         self.ran = {"jax": jax.__version__, "device": name, "mode": "jit" if jit else "eager"}
         self.jit, self._cases = jit, 0
+        self._compiled: dict[object, Any] = {}
 
     def tensor(self, tensor: Tensor) -> Native:
         return jax.device_put(np.array(tensor.array(), order="C"), self.device)
@@ -49,6 +51,7 @@ class Jax(Framework):
     def climb(self, base: Function, values: Values, rungs: Sequence[Rung]) -> Iterator[Values]:
         self._cases += 1
         if self._cases % _MOST_COMPILED == 0:
+            self._compiled.clear()
             jax.clear_caches()
         functions = [base]
         for rung in rungs:
@@ -57,10 +60,18 @@ class Jax(Framework):
             yield from (function(values) for function in functions)
             return
         try:  # compiling takes most of the time, so all the orders share one compilation
-            results = jax.jit(lambda values: [function(values) for function in functions])(values)
+            results = self._jitted(lambda values: [function(values) for function in functions], values)
         except Exception:  # one by one, the error shows at its own order
-            results = (jax.jit(function)(values) for function in functions)
+            results = (self._jitted(function, values) for function in functions)
         yield from results
+
+    def _jitted(self, function: Callable[[Values], Any], values: Values) -> Any:
+        """Each case brings a new function, which JAX would compile again even if only the values differ."""
+        lowered = jax.jit(function, keep_unused=True).lower(values)
+        key = lowered.as_text(), lowered.in_tree, lowered.out_tree
+        if key not in self._compiled:
+            self._compiled[key] = lowered.compile()
+        return self._compiled[key](values)
 
     def differentiate(self, step: Grad, values: Values, replay: Function) -> list[Native]:
         def nudged(nudges: Values) -> list[Native]:
