@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from crossplace.kernels.trace.graph import Array
@@ -29,12 +28,18 @@ class Format:
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
-    return np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
+    if name != "bfloat16":
+        return np.dtype(name)
+    import ml_dtypes  # takes longer to import than all the rest of a place
+
+    return np.dtype(ml_dtypes.bfloat16)
 
 
 @cache
 def format_of(name: str) -> Format:
-    info: Any = ml_dtypes.finfo(numpy_dtype(name))  # type: ignore[no-untyped-call]
+    if name == "bfloat16":  # float32's exponent, with 16 bits less of fraction
+        return Format(8, 2.0**-133, 2.0**-126, (2 - 2.0**-7) * 2.0**127)
+    info = np.finfo(name)
     return Format(info.nmant + 1, float(info.smallest_subnormal), float(info.smallest_normal), float(info.max))
 
 
@@ -45,7 +50,7 @@ def working_dtype(name: str) -> str:
 
 def round_to(x: Array, name: str) -> Array:
     """The nearest values of a format, in x's own dtype. Works where the array module lacks that format."""
-    if name == "float64" or x.dtype == name:
+    if name == "float64" or x.dtype.name == name:
         return x
     if name != "bfloat16":
         return x.astype(name).astype(x.dtype)

@@ -66,7 +66,9 @@ def check(plan: Plan, pool: Places, *, cancelled: Callable[[], bool] = lambda: F
 
 def _check_case(plan: Plan, case: Case, places: list[str], runner: Runner) -> Checked:
     oracle = Oracle(case)
-    runs = {place: [outcome] for place, outcome in runner.everywhere(places, case, plan.after, oracle.prepare).items()}
+    # A large reference waits for the places: it uses every core anyway, and their peaks of memory should not meet.
+    meanwhile = oracle.prepare if max(node.size for node in case.ladder.nodes) < 2**24 else tuple
+    runs = {place: [outcome] for place, outcome in runner.everywhere(places, case, plan.after, meanwhile).items()}
     for _ in range(plan.job.repeat - 1):
         working = [place for place, outcomes in runs.items() if outcomes[0].tensors]
         for place, outcome in runner.everywhere(working, case).items():

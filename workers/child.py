@@ -23,9 +23,11 @@ _OURS = str(Path(__file__).resolve().parents[1])
 _position: ctypes.c_int  # in shared memory, so that the supervisor can tell which case a crash was in
 
 
-def prepare(position: ctypes.c_int) -> None:
+def prepare(position: ctypes.c_int, pid: ctypes.c_int | None = None) -> None:
     global _position
     _position = position
+    if pid is not None:
+        pid.value = os.getpid()
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # never outlive the service
     os.dup2(2, 1)  # whatever a kernel prints, even from C, stays out of `--json`
@@ -69,6 +71,8 @@ def run_all(address: Address, version: str, cases: Sequence[Case], time_limit: f
         outcomes[-1].seconds = time.perf_counter() - started
         if outcomes[-1].errors:
             break
+    for tensor in (tensor for case in cases for tensor in case.tensors.values()):
+        tensor.values = None  # the pool holds on to a task until the next one comes
     return outcomes
 
 

@@ -35,10 +35,20 @@ class Places(Protocol):
 
 
 class Pool:
-    """`places` are `--place` arguments. Each place starts when it is first used, and stays warm."""
+    """`places` are `--place` arguments. Each place starts when it is first used, and stays warm.
 
-    def __init__(self, places: Sequence[str] = (), *, time_limit: float = 120.0) -> None:
-        self.time_limit = time_limit
+    With `offers_ops`, the ops that its kernel files declare join the catalogue until it is closed.
+    """
+
+    def __init__(
+        self,
+        places: Sequence[str] = (),
+        *,
+        time_limit: float = 120.0,
+        memory_limit: int | None = None,
+        offers_ops: bool = True,
+    ) -> None:
+        self.time_limit, self._memory_limit = time_limit, memory_limit
         self._addresses: dict[str, Address] = {}
         self._supervisors: dict[str, Supervisor] = {}
         self._probes: dict[str, Probe] = {}
@@ -49,7 +59,8 @@ class Pool:
             if self._addresses.setdefault(address.name, address) != address:
                 what, fix = ("interpreters", "put NAME= before one") if address.python else ("files", "rename one")
                 raise Refused("--place", f"two {what} would both be the place {address.name!r}: {fix}")
-        catalogue.providers.append(self._custom_ops)
+        if offers_ops:
+            catalogue.providers.append(self._custom_ops)
 
     @property
     def given(self) -> list[str]:
@@ -104,7 +115,8 @@ class Pool:
     def _supervisor(self, name: str) -> Supervisor:
         with self._lock:
             if name not in self._supervisors:
-                self._supervisors[name] = Supervisor(self._addresses.get(name, Address(name)), self.time_limit)
+                address = self._addresses.get(name, Address(name))
+                self._supervisors[name] = Supervisor(address, self.time_limit, self._memory_limit)
             return self._supervisors[name]
 
     def close(self) -> None:

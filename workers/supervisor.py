@@ -13,15 +13,16 @@ from pebble import ProcessExpired, ProcessPool
 from crossplace.kernels.case import Case
 from crossplace.workers import child
 from crossplace.workers.addresses import Address
+from crossplace.workers.memory import MemoryWatch
 from crossplace.workers.place import Description, Outcome, Terms
 
 _START_LIMIT = 300.0  # seconds to import a framework or compile a kernel, which no case should pay for
-_DEATHS = (ProcessExpired, TimeoutError, BrokenExecutor)  # the last, if it dies before it has taken its task
+_DEATHS = (ProcessExpired, TimeoutError, MemoryError, BrokenExecutor)  # the last, if it dies before it takes its task
 _SPAWN = multiprocessing.get_context("spawn")
 
 
 class Supervisor:
-    def __init__(self, address: Address, time_limit: float) -> None:
+    def __init__(self, address: Address, time_limit: float, memory_limit: int | None = None) -> None:
         self.address, self.time_limit = address, time_limit
         # One thread owns the process: cases keep their order, and the child's death signal follows that thread.
         self._queue = ThreadPoolExecutor(1, f"place-{address.name}")
@@ -30,7 +31,8 @@ class Supervisor:
         self._version = ""
         self._description: Description | None = None
         self._closed = False
-        self._position = _SPAWN.RawValue("i")
+        self._position, self._pid = _SPAWN.RawValue("i"), _SPAWN.RawValue("i")
+        self._memory = MemoryWatch(memory_limit, with_children=bool(address.python))
 
     def describe(self) -> Description:
         """Answers at once if the place has ever started and is unchanged, even while it hangs."""
@@ -54,11 +56,26 @@ class Supervisor:
         self._stop()
 
     def _call(self, function: Callable[..., Any], *args: Any, limit: float) -> Any:
+        """A SIGKILL usually comes from outside, so it is the kernel's fault only if it happens again."""
+        try:
+            return self._call_once(function, *args, limit=limit)
+        except (ProcessExpired, BrokenExecutor) as death:
+            if getattr(death, "exitcode", -signal.SIGKILL) != -signal.SIGKILL or self._closed:
+                raise
+        self._stop()
+        return self._call_once(function, *args, limit=limit)
+
+    def _call_once(self, function: Callable[..., Any], *args: Any, limit: float) -> Any:
         if self._process is None:
-            self._process = ProcessPool(1, initializer=child.prepare, initargs=[self._position], context=_SPAWN)
+            shared = [self._position, self._pid]
+            self._process = ProcessPool(1, initializer=child.prepare, initargs=shared, context=_SPAWN)
         self._running = self._process.schedule(function, [self.address, self._version, *args], timeout=limit)
         if self._closed:
             self._running.cancel()  # type: ignore[no-untyped-call]
+        if self._memory.killed_during(self._running, self._pid):
+            self._running.cancel()  # type: ignore[no-untyped-call]
+            self._stop()
+            raise MemoryError(f"it passed the memory limit of {self._memory.limit / 2**20:,.0f} MiB (memory_limit)")
         return self._running.result()
 
     def _stop(self) -> None:
@@ -66,6 +83,7 @@ class Supervisor:
         if process:
             process.stop()  # type: ignore[no-untyped-call]
             process.join()
+        self._pid.value = 0
 
     def _start(self) -> Description:
         name = self.address.name
@@ -93,8 +111,7 @@ class Supervisor:
             self._stop()
         description = self._start()
         if not description.available:
-            outcomes = [(Outcome().fail if description.broken else Outcome().skip)(0, description.reason)]
-            outcomes *= 1 if description.broken else len(cases)
+            outcomes = not_run(description, len(cases))
         else:
             limit = min(terms.time_limit or self.time_limit, self.time_limit)
             self._position.value = 0
@@ -117,6 +134,13 @@ class Supervisor:
         return outcomes
 
 
+def not_run(about: Description, count: int) -> list[Outcome]:
+    """The outcomes of `count` cases on a place that is absent or broken."""
+    if about.broken:
+        return [Outcome(description=about).fail(0, about.reason)]
+    return [Outcome(description=about).skip(0, about.reason) for _ in range(count)]
+
+
 def _hung(death: Exception) -> bool:
     return isinstance(death, TimeoutError) or getattr(death, "exitcode", 0) == -signal.SIGALRM
 
@@ -124,6 +148,8 @@ def _hung(death: Exception) -> bool:
 def _obituary(death: Exception, limit: float) -> str:
     if _hung(death):
         return f"it hung: no answer within the time limit of {limit:g} s"
+    if isinstance(death, MemoryError):
+        return str(death) or "it ran out of memory"
     if not isinstance(death, ProcessExpired):
         return "it crashed: its process was lost"
     if death.exitcode < 0:

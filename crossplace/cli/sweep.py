@@ -109,7 +109,7 @@ def _local(
     from crossplace.service.sweep.summary import faults
     from crossplace.workers.pool import Pool
 
-    with Pool(places, time_limit=limits.time_limit) as pool:
+    with Pool(places, time_limit=limits.time_limit, memory_limit=limits.memory_limit) as pool:
         plan = admit_sweep(parse_sweep(request | {"places": pool.given} if places else request), limits, pool.names)
         swept, files = run_sweep(uuid.uuid4().hex, plan, pool, progress=watch), {}
         for lead in (fault.lead for fault in faults(swept.report.findings) if with_files):

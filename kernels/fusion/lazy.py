@@ -169,7 +169,7 @@ def _operand(x: Any) -> Any:
     return bool(x) if getattr(x, "dtype", None) == np.bool_ else float(x)
 
 
-def _elementwise(op: str, function: Any, given: Sequence[Any]) -> Lazy:
+def _elementwise(op: str, function: Any, given: Sequence[Any]) -> Array:
     args = tuple(map(_operand, given))
     if op == "square" or (op == "multiply" and args[0] is args[1]):
         return _squared(args[0])

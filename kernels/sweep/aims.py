@@ -120,8 +120,8 @@ def _edges(options: Options, key: Key) -> Iterator[Aim]:
     ):
         yield Aim({key: n}, background, elements=1)
     # A fault in how blocks are joined may show only where they differ, or where terms share a sign.
-    for family in ("positive", "outlier", "large", "-inf"):
-        yield Aim({key: 4099 if family == "positive" else 1031}, hoped=_all_inputs(options, family), elements=1)
+    for family, n in (("positive", 4099), ("late outlier", 4099), ("large", 1031), ("large mean", 263), ("-inf", 1031)):
+        yield Aim({key: n}, hoped=_all_inputs(options, family), elements=1)
     for pattern in _of_kind(options, "indices"):
         yield from (Aim({key: 4099, pattern: name}, elements=1) for name in ("distinct", "random", "all the same"))
     yield Aim({key: _LONGEST - 2}, "varied", elements=1)

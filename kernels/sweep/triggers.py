@@ -21,6 +21,7 @@ _VALUES = {
     "far below zero": "is far below zero",
     "rows of different scale": "has rows of different scale",
     "outlier": "has an outlier",
+    "late outlier": "ends in an outlier",
     "constant": "is constant",
     "some zeros": "has zeros",
     "all zeros": "is all zeros",

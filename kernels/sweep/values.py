@@ -53,7 +53,19 @@ def _masked(dice: Dice) -> Array:
     """-inf anywhere, long runs at the start included, but no line along any axis is masked whole."""
     place = sum(np.ix_(*(np.arange(n)[::-1] for n in dice.shape)), np.zeros(dice.shape, int))
     period = min((n for n in dice.shape if n > 1), default=1)
-    return np.where((place % period != 0) & (dice.unit() < 0.7), -np.inf, 2 * dice.signed())
+    masked = (place % period != 0) & (dice.unit() < 0.7)
+    if dice.shape and dice.shape[-1] > 64:
+        masked[..., -3:] = False
+        masked[tuple(slice(max(n - 1, 1)) for n in dice.shape[:-1])][..., :-3] = True
+        for axis in (axis for axis, n in enumerate(dice.shape[:-1]) if n > 1):
+            np.moveaxis(masked, axis, 0)[-1] = False
+    return np.where(masked, -np.inf, 2 * dice.signed())
+
+
+def _last_is_outlier(dice: Dice) -> Array:
+    values = np.array(dice.signed())
+    values.reshape(-1)[-1:] = dice.scales.large
+    return values
 
 
 FAMILIES: dict[str, Callable[[Dice], Array]] = {
@@ -69,6 +81,7 @@ FAMILIES: dict[str, Callable[[Dice], Array]] = {
     "far below zero": lambda d: -d.scales.large + 4 * d.signed(),
     "rows of different scale": lambda d: d.signed() * d.row_scales(),
     "outlier": lambda d: np.where(d.some(0), d.scales.large, d.signed()),
+    "late outlier": _last_is_outlier,
     "constant": lambda d: np.full(d.shape, 0.1 + d.unit(())),
     "some zeros": lambda d: np.where(d.some(0.4), 0.0, 2 * d.signed()),
     "all zeros": lambda d: np.zeros(d.shape),
@@ -81,8 +94,6 @@ WITH_NAN = (*FINITE, "nan")
 LOGITS = (*WITH_NAN, "-inf")
 MILD = ("ordinary", "positive", "negative", "small", "constant", "some zeros", "all zeros", "ties")
 COTANGENTS = ("ordinary", "positive", "moderate", "small", "some zeros", "rows of different scale")
-# With the others, thousands of terms are so ill-conditioned that any result would do.
-FOR_LONG_AXES = ("ordinary", "positive", "negative", "moderate", "some zeros", "ties")
 
 PATTERNS = ("distinct", "random", "repeated", "all the same", "first and last")
 

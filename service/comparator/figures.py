@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable, Iterator
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -39,23 +40,22 @@ def figures(got: Array, expected: Expected, dtype: str, xp: ModuleType = np) -> 
         peaks, start = rows.max(1).tolist(), int(rows[0].argmax()) * _ROW
         stop = start + _ROW
     else:
-        peaks = [float(x.max()) for x in _elementwise(*flat, dtype)]
+        peaks = [float(x.max()) for x in _elementwise(flat, dtype)]
     ratio, error, relative, zero_ratio, budget = peaks
     if not math.isfinite(error + budget):
         return None
-    at = start + int(_elementwise(*(x[start:stop] for x in flat), dtype, only_ratio=True)[0].argmax())
+    at = start + int(next(_elementwise([x[start:stop] for x in flat], dtype)).argmax())
     got_at, want_at, budget_at = (float(x[at]) for x in flat)
     index = [int(i) for i in np.unravel_index(at, got.shape)]
     worst = Worst(index=index, got=got_at, want=want_at, budget=budget_at)
     return Figures(ratio, error, relative, 0 < zero_ratio <= 1, worst)
 
 
-def _elementwise(got: Array, want: Array, budget: Array, dtype: str, *, only_ratio: bool = False) -> list[Array]:
+def _elementwise(tensors: Iterable[Array], dtype: str) -> Iterator[Array]:
+    got, want, budget = tensors
     error = np.abs(got - want)
-    ratio = np.fmax(error / budget, 0.0)  # 0/0 is an exact match
-    if only_ratio:
-        return [ratio]
-    return [ratio, error, error / paddle_scale(want, dtype), np.fmax(np.abs(want) / budget, 0.0), budget]
+    yield np.fmax(error / budget, 0.0)  # 0/0 is an exact match
+    yield from (error, error / paddle_scale(want, dtype), np.fmax(np.abs(want) / budget, 0.0), budget)
 
 
 def _by_row(flat: list[Array], dtype: str, xp: ModuleType) -> Any:
@@ -64,7 +64,7 @@ def _by_row(flat: list[Array], dtype: str, xp: ModuleType) -> Any:
     parts = [[x[:whole].reshape(-1, _ROW) for x in flat], [x[None, whole:] for x in flat]]
 
     def peaks() -> list[list[Array]]:
-        found = (_elementwise(*map(lazy, part), dtype) for part in parts if part[0].size)  # type: ignore[call-arg]
+        found = (_elementwise(map(lazy, part), dtype) for part in parts if part[0].size)
         return [plain([x.max(1, keepdims=True) for x in arrays]) for arrays in found]
 
     return xp.concatenate([xp.stack(part)[..., 0] for part in fused(peaks, xp)], 1)
