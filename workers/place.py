@@ -30,6 +30,7 @@ class Description:
     partial: bool = False  # only the tensors that it gives are judged, as of recorded results
     attributes: dict[str, frozenset[str]] = field(default_factory=dict)  # of each op that does not take them all
     users_code: bool = False  # a kernel file, which may keep state between calls
+    compiles: bool = False  # for each new shape, so that a case costs far more than its arithmetic
     formulas: tuple[str, ...] = ()  # the ops that it declares with `@crossplace.op`
     bare: tuple[Signature, ...] = ()  # its kernels for ops that have no formula
 
@@ -73,6 +74,7 @@ class Place(ABC):
     dtypes: tuple[str, ...] = FLOATS + INTEGERS
     ops: dict[str, int] | None = None
     economy: str | None = None
+    compiles = False
     ran: dict[str, str]
 
     @abstractmethod
@@ -80,4 +82,6 @@ class Place(ABC):
         """Compute the results of `case.ladder`. Raising NotImplementedError skips the case."""
 
     def describe(self, name: str) -> Description:
-        return Description(name, True, "", self.emulated, self.dtypes, self.ops, self.ran, self.economy)
+        return Description(
+            name, True, "", self.emulated, self.dtypes, self.ops, self.ran, self.economy, compiles=self.compiles
+        )

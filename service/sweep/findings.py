@@ -112,5 +112,9 @@ def _one_fault(known: _Entry, new: _Entry) -> bool:
         return a.verdict == "warn" or (a.order == b.order and a.cause in _WRONG_VALUES)
     if a.cause != b.cause and not (a.cause in _WRONG_VALUES and b.cause in _WRONG_VALUES):
         return False
-    # A coarser dtype may need a harder case to show the same fault.
-    return known.needs is None or new.needs is None or known.needs <= new.needs or new.needs <= known.needs
+    if a.order != b.order and a.dtype != b.dtype:
+        return False
+    if known.needs is None or new.needs is None:
+        return True
+    # A fault carries up to higher orders, and a coarser dtype may need a harder case to show it.
+    return (a.order <= b.order and known.needs <= new.needs) or (b.order <= a.order and new.needs <= known.needs)

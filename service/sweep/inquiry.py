@@ -22,6 +22,7 @@ from crossplace.service.sweep.tally import Kind
 # What shrinking may cost, in elements computed. A trial that takes its process down is charged for the restart.
 _ALLOWANCE = {"warn": 8e6, "fail": 8e7, "error": 8e7}
 _RESTART = {"crash": 5e6, "hang": 1.5e7}
+_COMPILING = 1.5e6
 _SHORT_PATIENCE = 2.0  # seconds; a trial that is merely slow costs only a larger case
 
 
@@ -65,7 +66,7 @@ class Inquiry:
     def _shows(self, sketch: Sketch, case: Case) -> bool:
         if self._left < 0:
             raise Exhausted
-        self._left -= sketch.cost
+        self._left -= sketch.cost + _COMPILING * self._bench.about.compiles
         seen = self._bench.look_for(self._kind, case, self._bench.terms(patience=_SHORT_PATIENCE, survives=True))
         if seen is None or _raised(seen) != _raised(self._first):
             return False

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 
@@ -181,3 +182,16 @@ def test_results_that_differ_between_runs(sweep):
     """
     found = only_fault(sweep(source, effort="quick"))
     assert (found.verdict, found.cause, found.job["repeat"]) == ("warn", "nondeterministic", 2)
+
+
+def test_a_rare_fault_does_not_hide_a_constant_one_above_it(sweep):
+    source = TANH.replace("return np.tanh(x)", "return np.expm1(2 * x) / (np.expm1(2 * x) + 2)").replace(
+        "g * (1", "-g * (1"
+    )
+    found = [(fault.orders, fault.lead.trigger) for fault in faults(sweep(source, effort="quick").report.findings)]
+    assert found == [([0], "only when `x` has large values"), ([1], "")]
+
+
+def test_a_maximum_taken_over_the_first_block_only(sweep):
+    found = only_fault(sweep((Path(__file__).parents[2] / "examples" / "faulty_softmax.py").read_text()))
+    assert found.trigger == "only when the last axis exceeds 1024 and `x` ends in an outlier"
