@@ -2,14 +2,25 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: serve test test-gpu bench lint
+# The tests start hundreds of processes, and each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: serve test sweeps sweep-torch sweep-paddle sweep-jax test-gpu bench lint
 
 # Pass flags with ARGS, as in: make serve ARGS="--port 9000"
 serve: $(VENV)/.installed
 	$(BIN)/crossplace serve $(ARGS)
 
-test: $(VENV)/.installed-dev
+test: $(VENV)/.installed-frameworks
 	$(BIN)/pytest $(ARGS)
+
+# Any finding that is not a confirmed fault of the framework fails. JAX compiles every case, so it gets fewer.
+JAX_OPS := tanh gelu pow divide sum logsumexp softmax matmul conv2d max_pool2d layer_norm attention embedding
+sweeps: sweep-paddle sweep-torch sweep-jax
+sweep-jax: ONLY := --order 1 $(JAX_OPS:%=--op %)
+sweep-paddle sweep-torch sweep-jax: sweep-%: $(VENV)/.installed-frameworks
+	OMP_NUM_THREADS=1 $(BIN)/crossplace sweep --place $* --effort quick --dtype float32 $(ONLY) \
+		--known tests/frameworks/known/$*.json $(ARGS)
 
 # On a device host: it uses the Python that has CuPy, installs nothing, and fails if there is no GPU.
 test-gpu:
@@ -36,3 +47,7 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/pip
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
 	touch $@ $(VENV)/.installed
+
+$(VENV)/.installed-frameworks: $(VENV)/.installed-dev
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[frameworks]'
+	touch $@

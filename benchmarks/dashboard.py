@@ -27,6 +27,7 @@ from crossplace.service.report import Report, Result, worst_of
 from crossplace.service.scheduler import Scheduler
 from crossplace.service.store import cells, runs
 from crossplace.service.store.store import Store
+from crossplace.service.venue import OneMachine
 
 PLACES = ("cpu", "cuda", "xpu")
 TENSORS = {
@@ -91,7 +92,8 @@ def main() -> int:
         for position, results in enumerate(options.results):
             store = Store(str(Path(folder, f"{position}.db")))
             fill(store, results)
-            clients.append(stack.enter_context(TestClient(create_app(Scheduler(store, [], Limits())))))
+            app = create_app(Scheduler(store, OneMachine([], Limits())))
+            clients.append(stack.enter_context(TestClient(app, "http://localhost")))
         print(f"{'page':32}{options.results[0]:>12,}{options.results[1]:>12,}   ratio")
         ratios = []
         for page in PAGES:

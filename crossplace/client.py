@@ -5,16 +5,19 @@ from __future__ import annotations
 import base64
 import io
 import json
+import os
+import time
+import uuid
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 from urllib.parse import quote
 
 import httpx
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from crossplace.kernels.errors import Refused
+from crossplace.service.asking import authorization, complaint
 from crossplace.service.comparison import Comparison
 from crossplace.service.listings import JobSummary, PlaceInfo, SweepSummary
 from crossplace.service.report import Report
@@ -23,6 +26,8 @@ from crossplace.service.sweep.schema import SweepReport
 
 _POLL_SECONDS = 30.0  # short enough for a proxy in between to keep the request open
 _PROGRESS_SECONDS = 0.5
+_RETRY_SECONDS = 0.5
+_TRY_AGAIN = (429, 502, 503)
 
 
 class ServiceError(RuntimeError):
@@ -30,15 +35,28 @@ class ServiceError(RuntimeError):
 
 
 class Client:
-    """A job or a sweep is a mapping, keyword arguments, or both. A tensor may be an array. Bad input is `Refused`."""
+    """A job or a sweep is a mapping, keyword arguments, or both. A tensor may be an array. Bad input is `Refused`.
 
-    def __init__(self, url: str = "http://127.0.0.1:8000", *, timeout: float = 120.0) -> None:
+    `token` defaults to CROSSPLACE_TOKEN. For `patience` seconds, a request is tried again while the queue is full or
+    the service restarts; a post that is repeated so is still one job.
+    """
+
+    def __init__(
+        self,
+        url: str = "http://127.0.0.1:8000",
+        *,
+        token: str | None = None,
+        timeout: float = 120.0,
+        patience: float = 60.0,
+    ) -> None:
         try:
-            self._http = httpx.Client(base_url=url, headers={"Content-Type": "application/json"})
+            headers = {"Content-Type": "application/json", **authorization(token or os.environ.get("CROSSPLACE_TOKEN"))}
+            self._http = httpx.Client(base_url=url, headers=headers)
         except httpx.InvalidURL as error:
             raise ServiceError(f"{url!r} is not a URL: {error}") from None
         self._url = self._http.base_url.copy_with(userinfo=b"")
-        self._timeout = timeout
+        self._timeout, self._patience = timeout, patience
+        self._has_answered = False
 
     def __enter__(self) -> Self:
         return self
@@ -149,15 +167,37 @@ class Client:
     ) -> httpx.Response:
         route = "/".join(quote(part, safe="") for part in ("v1", *path))
         timeout = self._timeout + (query or {}).get("wait", 0)
+        key = {"Idempotency-Key": uuid.uuid4().hex} if body else {}
         try:
-            response = self._http.request(method, route, params=query, content=body, timeout=timeout)
+            response = self._insist(
+                self._http.build_request(method, route, params=query, content=body, headers=key, timeout=timeout)
+            )
         except httpx.RequestError as error:
             raise ServiceError(f"cannot reach the service at {self._url}: {error}") from error
         if response.status_code == 422:
             raise Refused(**response.json())
         if not response.is_success:
-            raise ServiceError(f"{self._url} answered {response.status_code}: {response.text[:500]}")
+            raise ServiceError(f"{self._url} answered {response.status_code}: {complaint(response)}")
         return response
+
+    def _insist(self, request: httpx.Request) -> httpx.Response:
+        deadline = None
+        while True:
+            try:
+                response = self._http.send(request)
+            except (httpx.NetworkError, httpx.RemoteProtocolError):
+                deadline, pause = deadline or time.monotonic() + self._patience, _RETRY_SECONDS
+                if not self._has_answered or time.monotonic() > deadline:  # a wrong address is told at once
+                    raise
+            else:
+                self._has_answered = True
+                if response.status_code not in _TRY_AGAIN:
+                    return response
+                deadline, asked = deadline or time.monotonic() + self._patience, response.headers.get("Retry-After", "")
+                pause = int(asked) if asked.isdecimal() else _RETRY_SECONDS
+                if time.monotonic() + pause > deadline:
+                    return response
+            time.sleep(pause)
 
 
 def with_packed_tensors(job: dict[str, Any]) -> dict[str, Any]:
@@ -177,7 +217,7 @@ def _packed(value: object, depth: int) -> object:
 
 
 def _npy(array: NDArray[Any]) -> dict[str, str]:
-    if array.dtype == ml_dtypes.bfloat16:  # which .npy cannot name
+    if array.dtype.name == "bfloat16":  # which .npy cannot name
         return _npy(array.astype(np.float32)) | {"dtype": "bfloat16"}
     buffer = io.BytesIO()
     np.save(buffer, array, allow_pickle=False)

@@ -4,30 +4,30 @@ from __future__ import annotations
 
 import logging
 import threading
-from collections import Counter, defaultdict, deque
+from collections import Counter, deque
 from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 
 log = logging.getLogger(__name__)
 
+_THREADS = 64
+
 
 class Lanes:
-    """Each lane starts its tasks in order, `width` at a time."""
+    """Each lane starts its tasks in order, `width()` at a time, while fewer than `most()` run in all."""
 
-    def __init__(self, width: int, threads: int = 64) -> None:
-        self._width = width
-        self._threads = ThreadPoolExecutor(threads, thread_name_prefix="job")
+    def __init__(self, width: Callable[[], int], most: Callable[[], int] = lambda: _THREADS) -> None:
+        self._width, self._most = width, most
+        self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="run")
         self._lock = threading.Lock()
-        self._waiting: dict[Hashable, deque[Callable[[], None]]] = defaultdict(deque)
+        self._waiting: dict[Hashable, deque[Callable[[], None]]] = {}
         self._busy: Counter[Hashable] = Counter()
         self._closed = False
 
     def add(self, lane: Hashable, task: Callable[[], None]) -> None:
         with self._lock:
-            self._waiting[lane].append(task)
-            if self._busy[lane] < self._width and not self._closed:
-                self._busy[lane] += 1
-                self._threads.submit(self._drain, lane)
+            self._waiting.setdefault(lane, deque()).append(task)
+            self._start_what_fits()
 
     def close(self) -> None:
         """Drop the tasks that have not started, and wait for those that have."""
@@ -35,18 +35,22 @@ class Lanes:
             self._closed = True
         self._threads.shutdown()
 
-    def _drain(self, lane: Hashable) -> None:
-        while task := self._next(lane):
-            try:
-                task()
-            except Exception:
-                log.exception("a task failed")
+    def _start_what_fits(self) -> None:
+        while not self._closed and self._busy.total() < min(self._most(), _THREADS):
+            lane = next((lane for lane in self._waiting if self._busy[lane] < self._width()), None)
+            if lane is None:
+                return
+            tasks = self._waiting.pop(lane)
+            self._busy[lane] += 1
+            self._threads.submit(self._run, lane, tasks.popleft())
+            if tasks:
+                self._waiting[lane] = tasks  # at the back, so that the lanes take turns
 
-    def _next(self, lane: Hashable) -> Callable[[], None] | None:
+    def _run(self, lane: Hashable, task: Callable[[], None]) -> None:
+        try:
+            task()
+        except Exception:
+            log.exception("a task failed")
         with self._lock:
-            if self._waiting[lane] and not self._closed:
-                return self._waiting[lane].popleft()
-            self._busy[lane] -= 1
-            if not self._busy[lane]:
-                del self._busy[lane], self._waiting[lane]
-            return None
+            self._busy -= Counter([lane])
+            self._start_what_fits()

@@ -1,14 +1,16 @@
-"""How much one request may ask for."""
+"""How much one request may ask for, and how much the service takes on."""
 
 from __future__ import annotations
 
-from pydantic import BaseModel, ConfigDict, PositiveFloat, PositiveInt
+from typing import Annotated
+
+from pydantic import BaseModel, ByteSize, ConfigDict, Field, PositiveFloat, PositiveInt
 
 
 class Limits(BaseModel):
     """The defaults admit a 4096×4096 matmul, or 64M elements of `gelu`, at order 1."""
 
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     max_elements: PositiveInt = 2**27  # in any one tensor, intermediates included
     max_total_elements: PositiveInt = 2**29  # in all inputs and results together
@@ -19,3 +21,8 @@ class Limits(BaseModel):
     max_runs: PositiveInt = 10_000  # steps × repeat
     max_request_bytes: PositiveInt = 2**28
     time_limit: PositiveFloat = 120.0  # seconds for one case on one place
+    memory_limit: Annotated[ByteSize, Field(gt=0)] | None = None  # of a place's process; None for 3/4 of the machine's
+    max_queued: PositiveInt = 10_000  # unfinished jobs, and as many sweeps
+    min_free_disk: ByteSize = ByteSize(2**28)  # kept for the verdicts of the jobs already taken in
+    host_timeout: PositiveFloat = 15.0  # seconds of silence after which a worker's tasks go to another
+    host_wait: PositiveFloat = 60.0  # seconds of silence after which nothing waits for its places

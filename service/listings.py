@@ -5,7 +5,7 @@ from __future__ import annotations
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from datetime import datetime
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Protocol
 
 from pydantic import BaseModel, Field, model_validator
 
@@ -14,7 +14,7 @@ from crossplace.service.report import State, Verdict
 from crossplace.service.sweep.schema import Counts, Progress
 
 if TYPE_CHECKING:
-    from crossplace.workers.pool import Pool
+    from crossplace.workers.place import Description
 
 
 Kind = Literal["job", "sweep"]
@@ -101,7 +101,19 @@ class PlaceInfo(BaseModel):
     ran: dict[str, str]
 
 
-def list_places(pool: Pool) -> list[PlaceInfo]:
+class Offered(Protocol):
+    """The places that a job may name."""
+
+    @property
+    def defaults(self) -> list[str]: ...
+
+    @property
+    def names(self) -> list[str]: ...
+
+    def glance(self, name: str) -> Description: ...
+
+
+def list_places(pool: Offered) -> list[PlaceInfo]:
     names = dict.fromkeys([*pool.defaults, *pool.names])
     with ThreadPoolExecutor(len(names)) as threads:  # a place that has never run must start first
         found = list(threads.map(pool.glance, names))

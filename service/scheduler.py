@@ -1,64 +1,82 @@
-"""Takes jobs and sweeps in, runs them and sees that each one ends exactly once."""
+"""Takes jobs and sweeps in, has them judged and sees that each one ends exactly once."""
 
 from __future__ import annotations
 
 import logging
 import threading
 import uuid
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
+from contextlib import suppress
 from functools import partial
+from typing import TypeVar
 
 from crossplace.kernels.errors import Refused
+from crossplace.service.judging import Run
 from crossplace.service.lanes import Lanes
-from crossplace.service.limits import Limits
 from crossplace.service.listings import Kind
 from crossplace.service.running import Cancelled
+from crossplace.service.store.database import OUTAGES, cause_of
 from crossplace.service.store.runs import AnyReport
 from crossplace.service.store.store import Store
+from crossplace.service.sweep.schema import SweepReport
+from crossplace.service.venue import Unjudged, Venue
 from crossplace.service.work import JobWork, SweepWork, Work
-from crossplace.workers.pool import Pool
 
 log = logging.getLogger(__name__)
+Value = TypeVar("Value")
 
 # A run that takes the service down with it (out of memory, say) must not do so at every start.
 MAX_ATTEMPTS = 5
 
 
+class QueueFull(Exception):
+    pass
+
+
 class Scheduler:
-    """The database is the queue: memory holds only ids, and a new run goes just as a resumed one does.
+    """The database is the queue: memory holds only ids, and a new run goes just as a resumed one does."""
 
-    `places` are `--place` arguments. Sweeps have threads and place processes of their own, so no job waits behind one.
-    """
-
-    def __init__(self, store: Store, places: Iterable[str], limits: Limits) -> None:
-        self.store, self.limits, given = store, limits, list(places)
-        # Of two pools that offer a user's op, admission asks the later one.
-        self._sweep_pool, self.pool = (Pool(given, time_limit=limits.time_limit) for _ in range(2))
-        self.jobs = JobWork(store, self.pool, limits)
-        self._work: dict[Kind, Work] = {"job": self.jobs, "sweep": SweepWork(store, self._sweep_pool, limits)}
-        # Of two jobs, one is judged while the other is on the places.
-        self._lanes: dict[Kind, Lanes] = {"job": Lanes(width=2), "sweep": Lanes(width=1, threads=4)}
-        self._endings: dict[str, Future[None]] = {}
-        self._stopping = threading.Event()
+    def __init__(self, store: Store, venue: Venue) -> None:
+        self.store, self.venue, self.limits = store, venue, venue.limits
+        self.stopping = threading.Event()
+        self._work: dict[Kind, Work] = {"job": JobWork(store, venue), "sweep": SweepWork(store, venue)}
+        # Of a host's two jobs, one is judged while the other is on the places.
+        self._lanes: dict[Kind, Lanes] = {
+            "job": Lanes(lambda: 2 * venue.hosts),
+            "sweep": Lanes(lambda: venue.hosts, most=lambda: 4 * venue.hosts),
+        }
+        self._endings: dict[Kind, dict[str, Future[None]]] = {"job": {}, "sweep": {}}
 
     def resume(self) -> None:
         for waiting in self.store.runs.recover():
             self._enqueue(*waiting)
 
     def close(self) -> None:
-        """What is unfinished stays queued for the next start."""
-        self._stopping.set()
-        with self.pool, self._sweep_pool:  # closed again, for any place that a last run has started
-            for pool in (self.pool, self._sweep_pool):
-                pool.close()  # frees the runs that wait on a place which is slow to start
-            for lanes in self._lanes.values():
-                lanes.close()
+        """What is unfinished stays queued for the next start, and whoever waits for it is answered."""
+        self.stopping.set()
+        self.venue.close()
+        for lanes in self._lanes.values():
+            lanes.close()
+        self.venue.close()  # any place that a last run has started
+        for run_id in [*self._endings["job"], *self._endings["sweep"]]:
+            self._announce_end(run_id)
 
-    def submit(self, kind: Kind, body: bytes) -> AnyReport:
-        """Refuse a request, or store and queue it."""
+    def submit(self, kind: Kind, body: bytes, key: str | None = None) -> AnyReport:
+        """Refuse a request, or store and queue it. With the `key` of an earlier one, give that one's report."""
+        if key and (earlier := self._posted_before(kind, body, key)):
+            return earlier
+        if self.unfinished(kind) >= self.limits.max_queued:
+            raise QueueFull(f"the queue is full, at {self.limits.max_queued:,} {kind}s (max_queued). Try again later.")
+        self.store.disk.check_room()
         report, places = self._work[kind].accept(uuid.uuid4().hex, body)
-        self.store.runs.add(report, body, places)
+        try:
+            added = self.store.runs.add(report, body, places, key)
+        except OUTAGES:  # the commit may have arrived though its answer did not
+            self._enqueue(report.id, kind, places)
+            raise
+        if not added:
+            return self.submit(kind, body, key)  # another post with this key came first
         self._enqueue(report.id, kind, places)
         return report
 
@@ -68,37 +86,75 @@ class Scheduler:
 
     def ending(self, run_id: str) -> Future[None] | None:
         """A future that is done once the run's end is stored. None if it is not under way."""
-        return self._endings.get(run_id)
+        return self._endings["job"].get(run_id) or self._endings["sweep"].get(run_id)
+
+    def unfinished(self, kind: Kind) -> int:
+        return len(self._endings[kind])
+
+    def _posted_before(self, kind: Kind, body: bytes, key: str) -> AnyReport | None:
+        run_id = self.store.runs.with_key(kind, key)
+        if run_id is None:
+            return None
+        if self.store.runs.request(run_id) != body:
+            raise Refused("Idempotency-Key", f"the {kind} {run_id} was posted with this key and another body.")
+        return self.store.jobs.report(run_id) if kind == "job" else self.store.sweeps.report(run_id)
 
     def _enqueue(self, run_id: str, kind: Kind, places: Iterable[str]) -> None:
-        ending = self._endings[run_id] = Future()
+        ending = self._endings[kind][run_id] = Future()
         ending.set_running_or_notify_cancel()  # so that no waiter can cancel it for the others
         # A lane for each set of places: runs that wait on a hung place take no thread from those that do not use it.
-        served = {name.partition(":")[0].lower() for name in self.pool.names}
+        served = {name.partition(":")[0].lower() for name in self.venue.names}
         lane = frozenset(place for place in map(str.lower, places) if place.partition(":")[0] in served)
-        self._lanes[kind].add(lane, partial(self._run, run_id, kind))
+        self._lanes[kind].add(lane, partial(self._see_through, run_id, kind))
 
     def _announce_end(self, run_id: str) -> None:
-        if ending := self._endings.pop(run_id, None):
-            ending.set_result(None)
+        for endings in self._endings.values():
+            if ending := endings.pop(run_id, None):
+                ending.set_result(None)
 
-    def _run(self, run_id: str, kind: Kind) -> None:
-        work = self._work[kind]
+    def _see_through(self, run_id: str, kind: Kind) -> None:
         try:
-            started = self.store.runs.start(run_id)
-            if started and started.attempts > MAX_ATTEMPTS:
-                work.end_in_error(run_id, f"the service died {MAX_ATTEMPTS} times while this {kind} was running")
-            elif started:
-                work.run(run_id, started.body, lambda: self._stopping.is_set() or run_id not in self._endings)
+            if why := self._run(run_id, kind):
+                self._insist(self._work[kind].end_in_error, run_id, why)
         except Cancelled:
-            self.store.runs.put_back(run_id)  # changes nothing if the user cancelled it
-        except Refused as refusal:  # the service was started again with other places or limits
-            work.end_in_error(run_id, f"the {kind} can no longer run: {refusal}")
-        except Exception as error:
-            if self._stopping.is_set():  # its places were closed under it
-                self.store.runs.put_back(run_id)
-                return
-            log.exception("%s %s could not be judged", kind, run_id)
-            work.end_in_error(run_id, f"the {kind} could not be judged: {error!r}")
+            with suppress(*OUTAGES):
+                self.store.runs.put_back(run_id)  # changes nothing if the user cancelled it
         finally:
             self._announce_end(run_id)
+
+    def _run(self, run_id: str, kind: Kind) -> str | None:
+        """Store the run's outcome, or say why there is none."""
+
+        def cancelled() -> bool:
+            return self.stopping.is_set() or run_id not in self._endings[kind]
+
+        started = self._insist(self.store.runs.start, run_id)
+        if started is None:
+            return None
+        if started.attempts > MAX_ATTEMPTS:
+            return f"the service died {MAX_ATTEMPTS} times while this {kind} was running"
+        try:
+            judged = self.venue.judge(Run(run_id, kind, started.body, cancelled, self._note_progress))
+            self._insist(self._work[kind].keep, judged)
+        except Exception as error:
+            if cancelled():  # its places may have been closed under it
+                raise Cancelled from None
+            if isinstance(error, Refused):  # the service was started again with other places or limits
+                return f"the {kind} can no longer run: {error}"
+            log.exception("a run could not be judged", extra={"kind": kind, "id": run_id})
+            return f"the {kind} could not be judged: {error if isinstance(error, Unjudged) else repr(error)}"
+        return None
+
+    def _note_progress(self, report: SweepReport) -> None:
+        with suppress(*OUTAGES):
+            self.store.sweeps.record(report)
+
+    def _insist(self, write: Callable[..., Value], *arguments: object) -> Value:
+        """A database that is down or full holds a run up, and does not end it."""
+        while True:
+            try:
+                return write(*arguments)
+            except OUTAGES as error:
+                log.warning("waiting for the database", extra={"cause": cause_of(error)})
+                if self.stopping.wait(1):
+                    raise Cancelled from None

@@ -2,34 +2,22 @@
 
 from __future__ import annotations
 
-import time
-import uuid
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from crossplace.service import pipeline
-from crossplace.service.admission import Plan, admit
-from crossplace.service.limits import Limits
-from crossplace.service.parsing import parse_job, parse_json, parse_sweep
+from crossplace.service.judging import Judged, plan_job, plan_sweep
 from crossplace.service.report import Report, Result
 from crossplace.service.store.runs import AnyReport
 from crossplace.service.store.store import Store
-from crossplace.service.summaries import summarise
-from crossplace.service.sweep.admission import SweepPlan, admit_sweep
-from crossplace.service.sweep.run import run_sweep
 from crossplace.service.sweep.schema import Finding, SweepReport
-from crossplace.workers.pool import Pool
-
-_PROGRESS_SHARE = 0.05  # of a sweep's time, at most, goes to storing its progress
+from crossplace.service.venue import Venue
 
 
 class Work(Protocol):
     def accept(self, run_id: str, body: bytes) -> tuple[AnyReport, list[str]]:
         """Refuse a request, or give its first report and the places that it uses."""
 
-    def run(self, run_id: str, body: bytes, cancelled: Callable[[], bool]) -> None:
-        """Store the outcome, or raise Cancelled."""
+    def keep(self, judged: Judged) -> None: ...
 
     def end_in_error(self, run_id: str, detail: str) -> None:
         """The fault is the service's, so no device gets the blame."""
@@ -38,25 +26,18 @@ class Work(Protocol):
 @dataclass(frozen=True)
 class JobWork:
     store: Store
-    pool: Pool
-    limits: Limits
-
-    def plan(self, body: bytes) -> Plan:
-        return admit(parse_job(parse_json(body)), self.limits, self.pool.names)
+    venue: Venue
 
     def accept(self, run_id: str, body: bytes) -> tuple[Report, list[str]]:
-        plan = self.plan(body)
+        plan = plan_job(body, self.venue.limits, self.venue.names)
         job = plan.job
         report = Report(
             id=run_id, state="queued", op=plan.op, dtype=plan.dtype, order=plan.order, name=job.name, labels=job.labels
         )
-        return report, [*(self.pool.defaults if plan.places is None else plan.places), *job.recorded]
+        return report, [*(self.venue.defaults if plan.places is None else plan.places), *job.recorded]
 
-    def run(self, run_id: str, body: bytes, cancelled: Callable[[], bool]) -> None:
-        plan = self.plan(body)
-        checked = pipeline.check(plan, self.pool, cancelled=cancelled)
-        _stop_if(cancelled)
-        self.store.jobs.finish(checked.report(run_id, plan), checked.tensors, summarise(plan, checked))
+    def keep(self, judged: Judged) -> None:
+        self.store.jobs.finish(*judged.jobs[0])
 
     def end_in_error(self, run_id: str, detail: str) -> None:
         if report := self.store.jobs.report(run_id):
@@ -68,36 +49,17 @@ class JobWork:
 @dataclass(frozen=True)
 class SweepWork:
     store: Store
-    pool: Pool
-    limits: Limits
-
-    def plan(self, body: bytes) -> SweepPlan:
-        return admit_sweep(parse_sweep(parse_json(body)), self.limits, self.pool.names)
+    venue: Venue
 
     def accept(self, run_id: str, body: bytes) -> tuple[SweepReport, list[str]]:
-        plan = self.plan(body)
-        places = plan.places or self.pool.defaults
+        plan = plan_sweep(body, self.venue.limits, self.venue.names)
+        places = plan.places or self.venue.defaults
         about = plan.sweep.model_dump(include={"name", "labels", "effort", "seed"})
         return SweepReport(id=run_id, state="queued", places=places, **about), places
 
-    def run(self, run_id: str, body: bytes, cancelled: Callable[[], bool]) -> None:
-        due = 0.0
-
-        def progress(report: SweepReport) -> None:
-            nonlocal due
-            if (start := time.monotonic()) >= due and not cancelled():
-                self.store.sweeps.record(report)
-                due = start + (time.monotonic() - start) / _PROGRESS_SHARE
-
-        swept = run_sweep(run_id, self.plan(body), self.pool, cancelled=cancelled, progress=progress)
-        evidence = []
-        for finding, (plan, checked) in zip(swept.report.findings, swept.evidence, strict=True):
-            _stop_if(cancelled)
-            finding.job_id = uuid.uuid4().hex
-            report = checked.report(finding.job_id, plan).model_copy(update={"labels": swept.report.labels})
-            evidence.append(self.store.jobs.prepare(report, checked.tensors, summarise(plan, checked)))
-        _stop_if(cancelled)
-        self.store.sweeps.record(swept.report, evidence)
+    def keep(self, judged: Judged) -> None:
+        assert judged.sweep is not None
+        self.store.sweeps.record(judged.sweep, [self.store.jobs.prepare(*job) for job in judged.jobs])
 
     def end_in_error(self, run_id: str, detail: str) -> None:
         if report := self.store.sweeps.report(run_id):
@@ -107,9 +69,3 @@ class SweepWork:
             report.findings.insert(0, Finding.model_validate(blank | ours | {"verdict": "error", "detail": detail}))
             report.state, report.verdict = "done", "error"
             self.store.sweeps.record(report)
-
-
-def _stop_if(cancelled: Callable[[], bool]) -> None:
-    """A place that was closed under a run may look as if it had crashed."""
-    if cancelled():
-        raise pipeline.Cancelled

@@ -6,13 +6,16 @@ from typing import Annotated
 
 import typer
 
-from crossplace.cli import check, diff, doctor, exchange, new, ops, places, serve, sweep
+from crossplace.cli import check, diff, doctor, exchange, new, ops, places, prune, serve, sweep, tokens, worker
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (check.check, sweep.sweep, diff.diff, serve.serve, places.places, ops.ops, doctor.doctor, new.new):
     app.command()(command)
 app.command()(exchange.export)
 app.command("import")(exchange.import_results)
+app.command()(worker.worker)
+app.command()(prune.prune)
+app.add_typer(tokens.commands, name="token")
 
 
 def _show_version(asked: bool) -> None:

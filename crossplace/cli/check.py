@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
 from crossplace.cli import exits
 from crossplace.cli.gate import Gate, JunitFile, KnownFile, MarkdownFile, UpdateKnown
 from crossplace.cli.html_reports import HtmlFile, local_view, remote_view, write_jobs
-from crossplace.cli.options import AsJson, LimitSettings, Places, Reference, Server
+from crossplace.cli.options import AsJson, LimitSettings, Places, Reference, Server, Token
 from crossplace.cli.terminal import counting
 from crossplace.kernels.errors import Refused
 
@@ -21,7 +22,14 @@ if TYPE_CHECKING:
     from crossplace.service.limits import Limits
     from crossplace.service.report import Report
 
-Run = Callable[[dict[str, Any]], tuple["Report", Callable[[], "JobView"]]]  # a page's view is made only if wanted
+
+class Ran(NamedTuple):
+    report: Report
+    view: Callable[[], JobView]  # these two are made only if wanted
+    reference: Callable[[str], Any]
+
+
+Run = Callable[[dict[str, Any]], Ran]
 
 
 def check(
@@ -31,6 +39,7 @@ def check(
     order: Annotated[int | None, typer.Option(metavar="0..3", help="Overrides the job's order.")] = None,
     places: Places = None,
     server: Server = None,
+    token: Token = None,
     limits: LimitSettings = None,
     reference: Reference = "cpu",
     strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 on warn.")] = False,
@@ -43,7 +52,7 @@ def check(
 ) -> None:
     """Check an op or jobs. Exits with 0 for pass and warn, 1 for fail and error, 2 if refused, 3 if skipped."""
     from crossplace.cli.job_files import job_sources, read_job
-    from crossplace.cli.ranking import print_ranking
+    from crossplace.cli.ranking import Ranking
     from crossplace.gate.checks import of_job
     from crossplace.service.settings import configured_limits
 
@@ -54,12 +63,12 @@ def check(
             raise Refused("", "give either job files or --op NAME, as in: crossplace check --op tanh")
         settings, gate = configured_limits(limits or []), Gate(known, update_known, junit, markdown, strict)
         sources = job_sources(files or [], besides=known)
-        ranks = not as_json and sources != (files or [])
-        with _remote(server, places or []) if server else _local(places or [], settings) as run:
+        ranks, ranking = not as_json and sources != (files or []), Ranking()
+        with _remote(server, token, places or []) if server else _local(places or [], settings) as run:
             for source in counting(sources, ranks) if files else [""]:
                 try:
                     job = read_job(source, settings.max_request_bytes) if files else {"op": op}
-                    report, view = run(job | overrides)
+                    report, view, reference_of = run(job | overrides)
                 except Refused as refusal:
                     exits.complain(f"{source}: {refusal}" if source else str(refusal))
                     refusals.append((source or str(op), str(refusal)))
@@ -68,9 +77,10 @@ def check(
                         _show(report, source, as_json)
                     reports.append((source, report))
                     views += [view()] if html else []
-                    del view  # and the tensors that it holds
-        if ranks:
-            print_ranking(reports)
+                    if ranks:
+                        ranking.add(source, report, reference_of)
+                    del view, reference_of  # and the tensors that they hold
+        ranking.print()
         if html:
             write_jobs(html, views)
         checks = [of_job(report, Path(source).stem.strip("-") or None) for source, report in reports]
@@ -88,30 +98,30 @@ def _local(places: list[str], limits: Limits) -> Iterator[Run]:
     from crossplace.service.parsing import parse_job
     from crossplace.workers.pool import Pool
 
-    with Pool(places, time_limit=limits.time_limit) as pool:
+    with Pool(places, time_limit=limits.time_limit, memory_limit=limits.memory_limit) as pool:
 
-        def run(job: dict[str, Any]) -> tuple[Report, Callable[[], JobView]]:
+        def run(job: dict[str, Any]) -> Ran:
             plan = admit(parse_job(_on(pool.given, job)), limits, pool.names)
             checked = pipeline.check(plan, pool)
             report = checked.report(uuid.uuid4().hex, plan)
-            return report, lambda: local_view(report.id, plan, checked)
+            return Ran(report, lambda: local_view(report.id, plan, checked), lambda t: checked.tensors["reference"][t])
 
         yield run
 
 
 @contextmanager
-def _remote(server: str, places: list[str]) -> Iterator[Run]:
+def _remote(server: str, token: str | None, places: list[str]) -> Iterator[Run]:
     from crossplace.workers.addresses import FILE_KINDS
 
     if file := next((place for place in places if place.lower().endswith(tuple(FILE_KINDS))), None):
         raise Refused(
             "--place", f"a service loads no code on request. Start it with --place {file}, then use the name."
         )
-    with exits.connect(server) as client:
+    with exits.connect(server, token) as client:
 
-        def run(job: dict[str, Any]) -> tuple[Report, Callable[[], JobView]]:
+        def run(job: dict[str, Any]) -> Ran:
             report = client.check(_on(places, job))
-            return report, lambda: remote_view(client, report.id)
+            return Ran(report, lambda: remote_view(client, report.id), partial(client.tensor, report.id, "reference"))
 
         yield run
 

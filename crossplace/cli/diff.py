@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from crossplace.cli import exits
-from crossplace.cli.options import AsJson, Server
+from crossplace.cli.options import AsJson, Server, Token
 from crossplace.cli.terminal import console, printable, table
 from crossplace.kernels.errors import Refused
 
@@ -23,6 +23,7 @@ def diff(
     before: Side,
     after: Side,
     server: Server = None,
+    token: Token = None,
     strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 on less accuracy or coverage too.")] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -31,7 +32,7 @@ def diff(
 
     with exits.exit_on_refusal():
         if server and not (Path(before).is_file() and Path(after).is_file()):
-            with exits.connect(server) as client:
+            with exits.connect(server, token) as client:
                 comparison = client.compare(before, after)
         else:
             comparison = compare(before, _read(before), after, _read(after))

@@ -41,12 +41,12 @@ def exit_on_refusal() -> Iterator[None]:
 
 
 @contextmanager
-def connect(server: str) -> Iterator[Client]:
+def connect(server: str, token: str | None) -> Iterator[Client]:
     """A client whose trouble with the service ends the command."""
     from crossplace.client import Client, ServiceError
 
     try:
-        with Client(server) as client:
+        with Client(server, token=token) as client:
             yield client
     except ServiceError as error:
         complain(str(error))

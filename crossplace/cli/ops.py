@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from crossplace.cli.exits import connect, exit_on_refusal
-from crossplace.cli.options import AsJson, Server
+from crossplace.cli.options import AsJson, Server, Token
 from crossplace.cli.terminal import console, printable, table
 from crossplace.kernels.errors import unknown
 
@@ -16,10 +16,11 @@ from crossplace.kernels.errors import unknown
 def ops(
     name: Annotated[str | None, typer.Argument(help="Show this op alone, with an example job.")] = None,
     server: Server = None,
+    token: Token = None,
     as_json: AsJson = False,
 ) -> None:
     """List the ops, with their inputs and attributes."""
-    found = _catalogue(server)
+    found = _catalogue(server, token)
     if name is not None:
         by_name = {alias.lower(): op for op in found for alias in (op["name"], *op["aliases"])}
         with exit_on_refusal():
@@ -39,9 +40,9 @@ def ops(
         typer.echo(printable(_particulars(found[0])))
 
 
-def _catalogue(server: str | None) -> list[dict[str, Any]]:
+def _catalogue(server: str | None, token: str | None) -> list[dict[str, Any]]:
     if server:
-        with connect(server) as client:
+        with connect(server, token) as client:
             return client.ops()
 
     from crossplace.kernels.catalogue import all_ops

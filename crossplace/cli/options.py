@@ -14,6 +14,9 @@ Server = Annotated[
     str | None,
     Option("--server", metavar="URL", envvar="CROSSPLACE_SERVER", help="Use this service instead of this machine."),
 ]
+Token = Annotated[
+    str | None, Option("--token", metavar="TOKEN", envvar="CROSSPLACE_TOKEN", help="For a service that needs one.")
+]
 AsJson = Annotated[bool, Option("--json", help="Print JSON and nothing else.")]
 LimitSettings = Annotated[
     list[str] | None,

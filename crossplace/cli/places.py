@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from crossplace.cli.exits import connect, exit_on_refusal
-from crossplace.cli.options import AsJson, Places, Server
+from crossplace.cli.options import AsJson, Places, Server, Token
 from crossplace.cli.terminal import console, printable, table
 from crossplace.kernels.errors import Refused
 
@@ -16,10 +16,10 @@ if TYPE_CHECKING:
     from crossplace.service.listings import PlaceInfo
 
 
-def places(given: Places = None, server: Server = None, as_json: AsJson = False) -> None:
+def places(given: Places = None, server: Server = None, token: Token = None, as_json: AsJson = False) -> None:
     """List the places, and why an absent one is absent."""
     with exit_on_refusal():
-        found = _find(given or [], server)
+        found = _find(given or [], server, token)
     if as_json:
         typer.echo(json.dumps([place.model_dump() for place in found]))
         return
@@ -35,11 +35,11 @@ def places(given: Places = None, server: Server = None, as_json: AsJson = False)
     console().print(rows)
 
 
-def _find(given: list[str], server: str | None) -> list[PlaceInfo]:
+def _find(given: list[str], server: str | None, token: str | None) -> list[PlaceInfo]:
     if server and given:
         raise Refused("--place", "a service has only the places it was started with. Leave out --place or --server.")
     if server:
-        with connect(server) as client:
+        with connect(server, token) as client:
             return client.places()
 
     from crossplace.service.listings import list_places

@@ -2,39 +2,95 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-from typing import Annotated
+import logging
+import socket
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Option
 
 from crossplace.cli.exits import exit_on_refusal
 from crossplace.cli.options import LimitSettings, Places, Reference
+from crossplace.cli.service_options import DEFAULT_DATABASE, Database, DataFolder, Formulas, LogFormat, Logs, lab_extra
+from crossplace.kernels.errors import Refused
+
+if TYPE_CHECKING:
+    from fastapi import FastAPI
+
+    from crossplace.service.api.access import Access
+    from crossplace.service.store.store import Store
+    from crossplace.service.venue import OneMachine
 
 
 def serve(
-    host: Annotated[str, Option(envvar="CROSSPLACE_HOST", help="Whoever reaches it can post jobs.")] = "127.0.0.1",
+    host: Annotated[str, Option(envvar="CROSSPLACE_HOST", help="Beyond loopback, requests need tokens.")] = "127.0.0.1",
     port: Annotated[int, Option(envvar="CROSSPLACE_PORT", min=0, max=65535, help="0 takes a free one.")] = 8000,
-    db: Annotated[
-        str, Option(envvar="CROSSPLACE_DB", metavar="URL", help="A database URL, or the path of an SQLite file.")
-    ] = "sqlite:///crossplace.db",
-    data: Annotated[
-        Path | None, Option(envvar="CROSSPLACE_DATA", help="The folder for tensors; by default beside the database.")
-    ] = None,
+    db: Database = DEFAULT_DATABASE,
+    data: DataFolder = None,
     places: Places = None,
+    formulas: Formulas = None,
+    broker: Annotated[
+        str | None, Option(envvar="CROSSPLACE_BROKER", metavar="URL", help="Share the work through this Redis.")
+    ] = None,
+    url: Annotated[
+        str | None, Option("--url", envvar="CROSSPLACE_URL", metavar="URL", help="Where workers reach this service.")
+    ] = None,
+    require_token: Annotated[
+        bool, Option("--require-token", envvar="CROSSPLACE_REQUIRE_TOKEN", help="On loopback too, as behind a proxy.")
+    ] = False,
     limits: LimitSettings = None,
     reference: Reference = "cpu",
+    log_format: Logs = LogFormat.text,
 ) -> None:
     """Run the service."""
     from crossplace.service.api import server
+    from crossplace.service.api.access import Access, is_loopback
     from crossplace.service.api.app import create_app
+    from crossplace.service.formulas import offer_formulas
+    from crossplace.service.logs import log_to_standard_error
     from crossplace.service.scheduler import Scheduler
     from crossplace.service.settings import configured_limits
     from crossplace.service.store.store import Store
+    from crossplace.service.venue import OneMachine
 
+    log_to_standard_error(log_format.value)
     with exit_on_refusal():
         settings = configured_limits(limits or [])
+        for file in formulas or []:
+            offer_formulas(file)
         with server.listen(host, port) as listener:
-            app = create_app(Scheduler(Store(db, data), places or [], settings))
-            typer.echo(f"crossplace is listening on {server.address(listener)}", err=True)
+            store = Store(db, data, min_free_disk=settings.min_free_disk)
+            access = Access(store.tokens if require_token or not is_loopback(listener.getsockname()[0]) else None)
+            if access.tokens and not access.tokens.all():
+                fix = "Make one first, with the same --db: crossplace token create"
+                raise Refused("--require-token" if require_token else "--host", f"requests would need a token. {fix}")
+            machine = OneMachine(places or [], settings)
+            if broker:
+                app = _lab_app(store, machine, access, broker, listener, url)
+            else:
+                app = create_app(Scheduler(store, machine), access)
+            if log_format is LogFormat.json:
+                logging.getLogger(__name__).info("listening", extra={"url": server.address(listener)})
+            else:
+                typer.echo(f"crossplace is listening on {server.address(listener)}", err=True)
             server.run(app, listener)
+
+
+def _lab_app(
+    store: Store, machine: OneMachine, access: Access, broker: str, listener: socket.socket, url: str | None
+) -> FastAPI:
+    from crossplace.service.api.app import create_app
+    from crossplace.service.api.server import address
+    from crossplace.service.scheduler import Scheduler
+
+    with lab_extra():
+        from crossplace.service.lab.broker import Broker
+        from crossplace.service.lab.hub import Hub
+        from crossplace.service.lab.routes import lab_routes
+        from crossplace.service.lab.uplink import Uplink
+
+    if url and not url.startswith(("http://", "https://")):
+        raise Refused("--url", "must start with http:// or https://")
+    uplink = Uplink(address(listener, "127.0.0.1"), access.own_secret, use_proxies=False)
+    hub = Hub(store, machine, Broker(broker), uplink, url or address(listener, socket.gethostname()))
+    return create_app(Scheduler(store, hub), access, lab_routes(hub))

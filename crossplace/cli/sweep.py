@@ -26,10 +26,12 @@ from crossplace.cli.options import (
     Seed,
     Server,
     Strict,
+    Token,
 )
 from crossplace.kernels.errors import Refused
 
 if TYPE_CHECKING:
+    from crossplace.client import Client
     from crossplace.service.limits import Limits
     from crossplace.service.sweep.schema import SweepReport
 
@@ -49,6 +51,7 @@ def sweep(
     in_place: Annotated[bool, Option("--in-place", help="Kernels may overwrite their inputs.")] = False,
     save: Annotated[Path | None, Option(metavar="FOLDER", help="Write a job and a pytest file for each fault.")] = None,
     server: Server = None,
+    token: Token = None,
     limits: LimitSettings = None,
     reference: Reference = "cpu",
     strict: Strict = False,
@@ -73,9 +76,9 @@ def sweep(
         if save:
             _make(save)
         with _progress_bar() as watch:
-            files: dict[int, str] = {}
             if server:
-                report = _remote(server, request, places or [], watch, html)
+                with exits.connect(server, token) as client:
+                    report, files = _remote(client, request, places or [], watch, bool(save), html)
             else:
                 report, files = _local(request, places or [], configured_limits(limits or []), watch, bool(save), html)
         saved = save_faults(report, files, save) if save else {}
@@ -121,13 +124,19 @@ def _local(
         return swept.report, files
 
 
-def _remote(server: str, request: dict[str, Any], places: list[str], watch: Watcher, html: Path | None) -> SweepReport:
-    with exits.connect(server) as client:
-        report = client.sweep(request | {"places": places} if places else request, progress=watch)
-        if html:
-            ids = [finding.job_id for finding in report.findings]
-            write_sweep(html, report, lambda position: remote_view(client, job) if (job := ids[position]) else None)
-        return report
+def _remote(
+    client: Client, request: dict[str, Any], places: list[str], watch: Watcher, with_files: bool, html: Path | None
+) -> tuple[SweepReport, dict[int, str]]:
+    from crossplace.service.sweep.summary import faults
+
+    report, files = client.sweep(request | {"places": places} if places else request, progress=watch), {}
+    for lead in (fault.lead for fault in faults(report.findings) if with_files):
+        if lead.job_id and lead.tensor:  # a cancelled sweep stores no jobs, and an absent place has no result
+            files[lead.fault] = client.pytest_file(lead.job_id, lead.place, lead.tensor)
+    if html:
+        ids = [finding.job_id for finding in report.findings]
+        write_sweep(html, report, lambda position: remote_view(client, job) if (job := ids[position]) else None)
+    return report, files
 
 
 @contextmanager

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from fastapi import APIRouter
+from fastapi import APIRouter, HTTPException, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from sqlalchemy import select
 
 from crossplace.kernels.catalogue import all_ops
+from crossplace.service import metrics
 from crossplace.service.api.dependencies import Service
 from crossplace.service.listings import PlaceInfo, list_places
 
@@ -17,7 +19,7 @@ router = APIRouter(tags=["service"])
 @router.get("/v1/places")
 def get_places(service: Service) -> list[PlaceInfo]:
     """Every place that a job may name, and why an absent one is absent."""
-    return list_places(service.pool)
+    return list_places(service.venue)
 
 
 @router.get("/v1/ops")
@@ -28,7 +30,19 @@ def get_ops() -> list[dict[str, Any]]:
 
 @router.get("/healthz")
 def health(service: Service) -> dict[str, str]:
-    """200 while the database answers."""
+    """200 while the database answers, and in a lab the broker too."""
     with service.store.engine.connect() as db:
         db.execute(select(1))
+    if trouble := service.venue.trouble():
+        raise HTTPException(503, trouble)
     return {"status": "ok"}
+
+
+@router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
+def get_metrics(service: Service) -> Response:
+    """For Prometheus."""
+    for kind in ("job", "sweep"):
+        metrics.UNFINISHED.labels(kind).set(service.unfinished(kind))
+    metrics.FREE_BYTES.set(service.store.disk.free())
+    metrics.HOSTS.set(service.venue.hosts)
+    return Response(generate_latest(), media_type=CONTENT_TYPE_LATEST)

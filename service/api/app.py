@@ -7,21 +7,23 @@ from contextlib import asynccontextmanager, closing
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import FastAPI
+from fastapi import APIRouter, FastAPI
 from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
 from pydantic.json_schema import models_json_schema
 
 from crossplace.service.api import about, compare, downloads, jobs, sweeps
+from crossplace.service.api.access import Access
+from crossplace.service.api.door import Door
 from crossplace.service.api.problems import answer_problems
-from crossplace.service.dashboard.routes import forms, overviews, runs
+from crossplace.service.dashboard.routes import forms, overviews, runs, sign_in
 from crossplace.service.dashboard.templating import STATIC
 from crossplace.service.job import Job
 from crossplace.service.scheduler import Scheduler
 from crossplace.service.sweep.schema import Sweep
 
 
-def create_app(scheduler: Scheduler) -> FastAPI:
+def create_app(scheduler: Scheduler, access: Access | None = None, lab_routes: APIRouter | None = None) -> FastAPI:
     """The app resumes the scheduler when it starts, and closes it and its store when it stops."""
 
     @asynccontextmanager
@@ -41,8 +43,9 @@ def create_app(scheduler: Scheduler) -> FastAPI:
     app.state.scheduler = scheduler
     for module in (jobs, downloads, sweeps, compare, about):
         app.include_router(module.router)
-    for module in (overviews, runs, forms):
-        app.include_router(module.router, include_in_schema=False)
+    for router in (lab_routes or APIRouter(), overviews.router, runs.router, forms.router, sign_in.router):
+        app.include_router(router, include_in_schema=False)
+    app.add_middleware(Door, access=access or Access())
     app.mount("/static", StaticFiles(directory=STATIC))
     answer_problems(app)
     _document_requests(app)
@@ -57,6 +60,8 @@ def _document_requests(app: FastAPI) -> None:
         document, template = generate(), "#/components/schemas/{model}"
         _, schemas = models_json_schema([(Job, "validation"), (Sweep, "validation")], ref_template=template)
         document["components"]["schemas"].update(schemas["$defs"])
+        document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        document["security"] = [{"token": []}, {}]  # none is needed on loopback
         return document
 
     app.openapi = openapi  # type: ignore[method-assign]

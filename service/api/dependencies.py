@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated, cast
 
-from fastapi import Depends, Path, Query, Request
+from fastapi import Depends, Header, Path, Query, Request
 
 from crossplace.kernels.catalogue import find_op
 from crossplace.kernels.errors import Refused
@@ -19,18 +19,21 @@ async def _scheduler(request: Request) -> Scheduler:
 Service = Annotated[Scheduler, Depends(_scheduler)]
 
 
-async def _body(request: Request, service: Service) -> bytes:
+async def read_body(request: Request, limit: int, fix: str = "Send less.") -> bytes:
     """The raw body, whatever its content type: `curl -d` calls JSON a form."""
-    limit = service.limits.max_request_bytes
-    too_large = Refused("", f"the request is past the limit of {limit:,} bytes. Send less, or raise max_request_bytes.")
+    too_large = f"the request is past the limit of {limit:,} bytes. {fix}"
     if int(request.headers.get("content-length", 0)) > limit:
-        raise too_large
+        raise Refused("", too_large)
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
         if len(body) > limit:
-            raise too_large
+            raise Refused("", too_large)
     return bytes(body)
+
+
+async def _body(request: Request, service: Service) -> bytes:
+    return await read_body(request, service.limits.max_request_bytes, "Send less, or raise max_request_bytes.")
 
 
 def _run_filter(wanted: Annotated[RunFilter, Query()]) -> RunFilter:
@@ -43,4 +46,8 @@ def _run_filter(wanted: Annotated[RunFilter, Query()]) -> RunFilter:
 Body = Annotated[bytes, Depends(_body)]
 Wanted = Annotated[RunFilter, Depends(_run_filter)]
 RunId = Annotated[str, Path(pattern=r"^[^\x00]*$")]  # PostgreSQL raises on a NUL
+Key = Annotated[
+    str | None,
+    Header(alias="Idempotency-Key", max_length=255, description="A second post with it answers with the first's run."),
+]
 Wait = Annotated[float, Query(ge=0, le=86_400, description="Seconds to wait for it to end.")]

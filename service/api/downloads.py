@@ -16,6 +16,7 @@ from crossplace.kernels.errors import unknown
 from crossplace.service.api import runs
 from crossplace.service.api.dependencies import RunId, Service
 from crossplace.service.cells import badness
+from crossplace.service.judging import plan_job
 from crossplace.service.reproduce import pytest_file
 from crossplace.service.scheduler import Scheduler
 
@@ -67,8 +68,9 @@ def get_pytest(job_id: RunId, service: Service, place: str | None = None, tensor
     results = [r for r in report.results if r.tensor and place in (None, r.place) and tensor in (None, r.tensor)]
     if not results:
         raise HTTPException(404, f"the job has no such result. It is {report.state}.")
-    result, plan = max(results, key=badness), service.jobs.plan(runs.stored_request(service, "job", job_id))
-    source = pytest_file(plan, result, service.pool.path_of(result.place))
+    body = runs.stored_request(service, "job", job_id)
+    result, plan = max(results, key=badness), plan_job(body, service.limits, service.venue.names)
+    source = pytest_file(plan, result, service.venue.argument_of(result.place))
     return Response(source, media_type="text/x-python", headers=_attachment(f"test_{job_id}.py"))
 
 
@@ -81,7 +83,7 @@ def _files(service: Scheduler, job_id: str) -> dict[tuple[str, str], Path]:
 
 def _present(path: Path) -> Path:
     if not path.exists():
-        raise HTTPException(404, "the tensor's file is no longer in the service's data folder.")
+        raise HTTPException(404, "the tensor's file is no longer in the service's data folder: it was pruned.")
     return path
 
 

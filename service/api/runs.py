@@ -24,7 +24,11 @@ def posting(schema: str, answer: type[AnyReport]) -> dict[str, Any]:
     return {
         "status_code": 202,
         "response_model": answer,
-        "responses": {200: {"model": answer, "description": "It ended within `wait`."}},
+        "responses": {
+            200: {"model": answer, "description": "It ended within `wait`."},
+            429: {"model": Problem, "description": "The queue is full. `Retry-After` gives the seconds to wait."},
+            507: {"model": Problem, "description": "The disk is full."},
+        },
         "openapi_extra": {"requestBody": {"required": True, "content": content}},
     }
 
@@ -53,12 +57,14 @@ def stored_request(service: Scheduler, kind: Kind, run_id: str) -> bytes:
 
 async def until_ended(service: Scheduler, run_id: str, wait: float) -> None:
     """The wait is on the event loop, so any number of clients can wait without taking a thread."""
-    if wait and (ending := service.ending(run_id)):
+    if wait and not service.stopping.is_set() and (ending := service.ending(run_id)):
         await asyncio.wait([asyncio.wrap_future(ending)], timeout=wait)
 
 
-async def post(service: Scheduler, kind: Kind, body: bytes, response: Response, wait: float) -> AnyReport:
-    report = await run_in_threadpool(service.submit, kind, body)
+async def post(
+    service: Scheduler, kind: Kind, body: bytes, response: Response, wait: float, key: str | None
+) -> AnyReport:
+    report = await run_in_threadpool(service.submit, kind, body, key or None)
     response.headers["Location"] = f"/v1/{kind}s/{report.id}"
     if wait:
         await until_ended(service, report.id, wait)

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import asyncio
+import signal
 import socket
+from types import FrameType
 
 import uvicorn
 from fastapi import FastAPI
 
 from crossplace.kernels.errors import Refused
+from crossplace.service.scheduler import Scheduler
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -21,11 +25,29 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def address(listener: socket.socket) -> str:
+def address(listener: socket.socket, instead_of_any: str | None = None) -> str:
     host, port = listener.getsockname()[:2]
+    if instead_of_any and host in ("0.0.0.0", "::"):
+        host = "::1" if host == "::" and instead_of_any == "127.0.0.1" else instead_of_any
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
+class _Server(uvicorn.Server):
+    scheduler: Scheduler
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        self.scheduler.stopping.set()  # at once: the places may have got the same signal, and that is not their fault
+        super().handle_exit(sig, frame)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        await asyncio.to_thread(self.scheduler.close)  # first, so that clients in a long ?wait= get an answer
+        await super().shutdown(sockets)
+
+
 def run(app: FastAPI, listener: socket.socket) -> None:
-    # A client in a long ?wait= would otherwise keep the service from stopping.
-    uvicorn.Server(uvicorn.Config(app, timeout_graceful_shutdown=3)).run([listener])
+    """Returns after a clean stop on SIGTERM or Ctrl-C."""
+    server = _Server(uvicorn.Config(app, timeout_graceful_shutdown=3, log_config=None, access_log=False))
+    server.scheduler = app.state.scheduler
+    for stop in (signal.SIGTERM, signal.SIGINT):  # uvicorn raises the signal again once it has stopped
+        signal.signal(stop, lambda *_: setattr(server, "should_exit", True))
+    server.run([listener])

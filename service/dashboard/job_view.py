@@ -75,10 +75,11 @@ class JobView:
         return {tensor: plots[tensor] for tensor in (*self.by_tensor, *plots) if tensor in plots}
 
 
-def curl_command(base_url: str, collection: str, run_id: str, body: bytes | None) -> str:
+def curl_command(base_url: str, collection: str, run_id: str, body: bytes | None, *, with_token: bool) -> str:
     """A POSIX shell command that posts a request again. One too large to spell out is piped from the service."""
     url = f"{base_url}v1/{collection}"
-    post = ["curl", f"{url}?wait=60", "--data-binary"]
+    curl = "curl" + ' -H "Authorization: Bearer $CROSSPLACE_TOKEN"' * with_token
+    post = f"{curl} {shlex.quote(f'{url}?wait=60')} --data-binary"
     if body is None:
-        return f"{shlex.join(['curl', '-s', f'{url}/{run_id}/request'])} | {shlex.join([*post, '@-'])}"
-    return shlex.join([*post, json.dumps(parse_json(body))])  # all ASCII: no text of a user's can steer a terminal
+        return f"{curl} -s {shlex.quote(f'{url}/{run_id}/request')} | {post} @-"
+    return f"{post} {shlex.quote(json.dumps(parse_json(body)))}"  # all ASCII: no text of a user's can steer a terminal

@@ -6,12 +6,14 @@ import hashlib
 import io
 import os
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
+
+from crossplace.service.store.disk import Disk
 
 
 class Blob(NamedTuple):
@@ -20,21 +22,28 @@ class Blob(NamedTuple):
 
 
 class Blobs:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder.resolve()
+    def __init__(self, folder: Path, disk: Disk) -> None:
+        self._folder, self._disk = folder, disk
         self._folder.mkdir(parents=True, exist_ok=True)
 
     def path(self, digest: str) -> Path:
         return self._folder / digest[:2] / f"{digest}.npy"
 
+    def files(self) -> Iterator[Path]:
+        """With any that a crash left half written."""
+        return (path for path in self._folder.glob("??/*") if path.suffix in (".npy", ".partial"))
+
     def put(self, array: NDArray[Any]) -> Blob:
         # .npy cannot name bfloat16, and float32 holds each of its values exactly.
-        dtype = np.float32 if array.dtype == ml_dtypes.bfloat16 else array.dtype
+        dtype = np.float32 if array.dtype.name == "bfloat16" else array.dtype
         buffer = io.BytesIO()
         np.save(buffer, np.asarray(array, dtype, order="C"), allow_pickle=False)
         content = buffer.getbuffer()
         digest = hashlib.sha256(content).hexdigest()
-        if not self.path(digest).exists():
+        try:
+            os.utime(self.path(digest))  # so that a prune under way spares it
+        except FileNotFoundError:
+            self._disk.check_room(len(content))
             _write_whole(self.path(digest), content)
         return Blob(digest, len(content))
 

@@ -9,22 +9,49 @@ from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
 from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, OperationalError
+from sqlalchemy.exc import TimeoutError as NoConnectionFree
 
 from crossplace import migrations
 from crossplace.kernels.errors import Refused
+
+OUTAGES = (OperationalError, InterfaceError, NoConnectionFree)  # the database is down, full or too busy
+_POSTGRESQL_DISK_FULL = "53100"
+
+
+def cause_of(outage: Exception) -> str:
+    return str(getattr(outage, "orig", outage))
+
+
+def is_full(outage: Exception) -> bool:
+    cause = getattr(outage, "orig", None)
+    code = getattr(cause, "sqlite_errorcode", None) or getattr(cause, "sqlstate", None)
+    return code in (sqlite3.SQLITE_FULL, _POSTGRESQL_DISK_FULL)
+
+
+def must_exist(location: str) -> str:
+    """For a command that would find nothing to do in a new database."""
+    try:
+        file = file_of(_url(location))
+    except (ArgumentError, ValueError):  # opening it says what is wrong
+        return location
+    if file and not file.exists():
+        raise Refused("--db", f"there is no database {file}. Give the --db that the service has.")
+    return location
 
 
 def open_database(location: str) -> Engine:
     """`location` is an SQLAlchemy URL, or the path of an SQLite file."""
     try:
-        url = make_url(location) if "://" in location else URL.create("sqlite", database=location)
-        engine = _sqlite_engine(url) if url.get_backend_name() == "sqlite" else create_engine(url, pool_pre_ping=True)
+        url = _url(location)
+        engine = _sqlite_engine(url) if url.get_backend_name() == "sqlite" else _server_engine(url)
         _migrate(engine)
     except DBAPIError as error:
         raise Refused("--db", f"cannot open the database: {error.orig}") from None
     except ImportError as error:
-        raise Refused("--db", f"this database needs a driver: install {error.name}.") from None
+        raise Refused(
+            "--db", f"this database needs {error.name}. For PostgreSQL: pip install 'crossplace[lab]'"
+        ) from None
     except CommandError as error:
         raise Refused("--db", f"a newer crossplace, or another program, made this database: {error}") from None
     except (ArgumentError, OSError, ValueError) as error:
@@ -34,8 +61,24 @@ def open_database(location: str) -> Engine:
 
 def default_data_folder(url: URL) -> Path:
     """Next to an SQLite file, and named after it; else in the working directory."""
-    file = Path(url.database if url.get_backend_name() == "sqlite" and url.database else "crossplace.db")
+    file = file_of(url) or Path("crossplace.db")
     return file.with_name(f"{file.stem}-data")
+
+
+def file_of(url: URL) -> Path | None:
+    return Path(url.database) if url.get_backend_name() == "sqlite" and url.database else None
+
+
+def _url(location: str) -> URL:
+    url = make_url(location) if "://" in location else URL.create("sqlite", database=location)
+    return url.set(drivername="postgresql+psycopg") if url.drivername in ("postgres", "postgresql") else url
+
+
+def _server_engine(url: URL) -> Engine:
+    if url.get_backend_name() != "postgresql":
+        raise ValueError(f"{url.get_backend_name()} is not supported: use sqlite:// or postgresql://.")
+    patient = url.update_query_dict({"connect_timeout": "10", **url.query})
+    return create_engine(patient, pool_pre_ping=True, max_overflow=25)
 
 
 def _sqlite_engine(url: URL) -> Engine:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,6 +17,8 @@ from crossplace.service.store import cells, runs, search, tables
 from crossplace.service.store.blobs import Blobs
 from crossplace.service.store.tables import summaries, tensors
 from crossplace.service.summaries import Summaries, TensorSummary
+
+log = logging.getLogger(__name__)
 
 Tensors = Mapping[str, Mapping[str, NDArray[Any]]]  # by place, then by name
 
@@ -40,11 +43,16 @@ class JobStore:
         self._engine, self._blobs = engine, blobs
 
     def prepare(self, report: Report, arrays: Tensors, summarised: Summaries) -> Ending:
-        tensor_rows = [
-            {"place": place, "name": name, **self._blobs.put(array)._asdict()}
-            for place, named in arrays.items()
-            for name, array in named.items()
-        ]
+        """If the tensors cannot be written, the verdicts are kept without them."""
+        try:
+            tensor_rows = [
+                {"place": place, "name": name, **self._blobs.put(array)._asdict()}
+                for place, named in arrays.items()
+                for name, array in named.items()
+            ]
+        except OSError as error:
+            log.warning("a job's tensors were not kept", extra={"id": report.id, "cause": str(error)})
+            tensor_rows = []
         summary_rows = [{"tensor": name, "body": one.model_dump(mode="json")} for name, one in summarised.items()]
         return Ending(report, tensor_rows, summary_rows)
 
@@ -55,6 +63,8 @@ class JobStore:
         with self._engine.begin() as db:
             if run := ending.keep(db):
                 cells.keep(db, run, report.labels, found)
+        if run:
+            runs.note_end(self._engine, run)
 
     def report(self, job_id: str) -> Report | None:
         with self._engine.connect() as db:

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import logging
 from collections import Counter
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Engine, Table, delete, func, insert, select, update
+from sqlalchemy.exc import IntegrityError
 
+from crossplace.service import metrics
 from crossplace.service.cells import grouped
 from crossplace.service.listings import Kind
 from crossplace.service.report import Report, Result, worst_of
-from crossplace.service.store.search import digests
+from crossplace.service.store.search import digest, digests
 from crossplace.service.store.tables import labels, reports, requests, run_places, runs
 from crossplace.service.sweep.schema import Cell, SweepReport
+
+log = logging.getLogger(__name__)
 
 AnyReport = Report | SweepReport
 
@@ -37,10 +42,22 @@ class RunStore:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
 
-    def add(self, report: AnyReport, body: bytes, places: Iterable[str]) -> None:
-        """Keep a queued run: its report so far, and the request as it was posted."""
-        with self._engine.begin() as db:
-            create(db, report, body, places)
+    def add(self, report: AnyReport, body: bytes, places: Iterable[str], key: str | None = None) -> bool:
+        """Keep a queued run: its report so far, and the request as it was posted. False if its key is taken."""
+        kind: Kind = "job" if isinstance(report, Report) else "sweep"
+        try:
+            with self._engine.begin() as db:
+                create(db, report, body, places, post_key=key and digest(f"{kind}={key}"))
+        except IntegrityError:
+            if key and self.with_key(kind, key):
+                return False
+            raise
+        return True
+
+    def with_key(self, kind: Kind, key: str) -> str | None:
+        """The id of the run that was posted with this Idempotency-Key."""
+        with self._engine.connect() as db:
+            return db.execute(select(runs.c.id).where(runs.c.post_key == digest(f"{kind}={key}"))).scalar()
 
     def start(self, run_id: str) -> Started | None:
         """Mark a run as running. None if it has already ended."""
@@ -58,7 +75,9 @@ class RunStore:
 
     def cancel(self, run_id: str) -> None:
         with self._engine.begin() as db:
-            _advance(db, run_id, state="cancelled", finished_at=datetime.now(UTC))
+            run = _advance(db, run_id, state="cancelled", finished_at=datetime.now(UTC))
+        if run:
+            note_end(self._engine, run)
 
     def recover(self) -> list[Waiting]:
         """Queue again what was running when the service died. Gives all that is queued, oldest first."""
@@ -92,15 +111,13 @@ class RunStore:
             return db.execute(query).scalar()
 
 
-def create(db: Connection, report: AnyReport, body: bytes, places: Iterable[str], sweep_id: str | None = None) -> None:
+def create(db: Connection, report: AnyReport, body: bytes, places: Iterable[str], **columns: str | None) -> None:
     kind = {"kind": "job", "op": report.op} if isinstance(report, Report) else {"kind": "sweep"}
-    new = insert(runs).values(
-        **kind, id=report.id, state="queued", sweep_id=sweep_id, attempts=0, created_at=datetime.now(UTC)
-    )
+    new = insert(runs).values(**kind, **columns, id=report.id, state="queued", attempts=0, created_at=datetime.now(UTC))
     run = db.execute(new.values(about=_about(report)).returning(runs.c.serial)).scalar_one()
     insert_rows(db, requests, run, [{"body": body}])
     insert_rows(db, reports, run, [{"body": _body(report)}])
-    insert_rows(db, labels, run, [{"key": key, "digest": digest} for key, digest in digests(report.labels).items()])
+    insert_rows(db, labels, run, [{"key": key, "digest": found} for key, found in digests(report.labels).items()])
     insert_rows(db, run_places, run, [{"place": place, "emulated": False} for place in set(places)])
 
 
@@ -114,6 +131,16 @@ def record(db: Connection, report: AnyReport) -> int | None:
         if done:
             _replace_places(db, run, report.results if isinstance(report, Report) else report.cells)
     return run
+
+
+def note_end(engine: Engine, run: int) -> None:
+    """Log and count an ending, once it is committed."""
+    with engine.connect() as db:
+        row = db.execute(select(runs).where(runs.c.serial == run)).one()
+    verdict, seconds = row.verdict or row.state, (row.finished_at - row.created_at).total_seconds()
+    metrics.ENDED.labels(row.kind, verdict).inc()
+    metrics.SECONDS.labels(row.kind).observe(seconds)
+    log.info("ended", extra={"kind": row.kind, "id": row.id, "verdict": verdict, "seconds": round(seconds, 3)})
 
 
 def read(db: Connection, run_id: str, kind: Kind) -> tuple[int, dict[str, Any]] | None:

@@ -5,25 +5,32 @@ from __future__ import annotations
 from pathlib import Path
 
 from crossplace.kernels.errors import Refused
+from crossplace.service.store.announced import AnnouncedStore
 from crossplace.service.store.blobs import Blobs
 from crossplace.service.store.cells import CellStore
-from crossplace.service.store.database import default_data_folder, open_database
+from crossplace.service.store.database import default_data_folder, file_of, open_database
+from crossplace.service.store.disk import Disk
 from crossplace.service.store.jobs import JobStore
 from crossplace.service.store.runs import RunStore
 from crossplace.service.store.sweeps import SweepStore
+from crossplace.service.store.tokens import TokenStore
 
 
 class Store:
-    def __init__(self, database: str, data_folder: Path | None = None) -> None:
+    def __init__(self, database: str, data_folder: Path | None = None, *, min_free_disk: int = 0) -> None:
         self.engine = open_database(database)
+        self.folder = (data_folder or default_data_folder(self.engine.url)).resolve()
+        self.disk = Disk((self.folder, (file_of(self.engine.url) or self.folder).resolve()), min_free_disk)
         try:
-            blobs = Blobs((data_folder or default_data_folder(self.engine.url)) / "tensors")
+            self.blobs = Blobs(self.folder / "tensors", self.disk)
         except OSError as error:
             raise Refused("--data", f"cannot keep tensors in {error.filename}: {error.strerror}.") from None
         self.runs = RunStore(self.engine)
-        self.jobs = JobStore(self.engine, blobs)
+        self.jobs = JobStore(self.engine, self.blobs)
         self.sweeps = SweepStore(self.engine)
         self.cells = CellStore(self.engine)
+        self.tokens = TokenStore(self.engine)
+        self.announced = AnnouncedStore(self.engine)
 
     def close(self) -> None:
         self.engine.dispose()

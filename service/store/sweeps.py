@@ -30,8 +30,10 @@ class SweepStore:
             cells.keep(db, run, report.labels, found, only_new=report.state != "done")
             for finding, ending in reversed(list(zip(report.findings, evidence))):  # so the worst is listed first
                 # It fills no cell: the sweep's own stands for many more cases.
-                runs.create(db, ending.report, json.dumps(finding.job).encode(), [], report.id)
+                runs.create(db, ending.report, json.dumps(finding.job).encode(), [], sweep_id=report.id)
                 ending.keep(db)
+        if report.state == "done":
+            runs.note_end(self._engine, run)
 
     def report(self, sweep_id: str, *, with_cells: bool = True) -> SweepReport | None:
         with self._engine.connect() as db:

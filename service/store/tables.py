@@ -61,6 +61,7 @@ runs = Table(
     Column("verdict", Text),
     Column("op", Text),  # of a job
     Column("sweep_id", Text),  # of a job that shows a sweep's finding
+    Column("post_key", Text),  # the digest of its kind and its Idempotency-Key
     Column("attempts", Integer, nullable=False),
     Column("created_at", Instant, nullable=False),
     Column("finished_at", Instant),
@@ -69,6 +70,7 @@ runs = Table(
     Index("ix_runs_state", "state", "kind", "serial"),
     Index("ix_runs_verdict", "verdict", "kind", "serial"),
     Index("ix_runs_op", "op", "serial"),
+    Index("ix_runs_post_key", "post_key", unique=True),
 )
 
 # The request as it was posted, and the answer so far. Both can be large, so they stay out of the rows that are listed.
@@ -138,4 +140,21 @@ tensors = Table(
     Column("digest", Text, nullable=False),
     Column("size", BigInteger, nullable=False),
     Index("ix_tensors_digest", "digest"),
+)
+
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("digest", Text, nullable=False, unique=True),
+    Column("scope", Text, nullable=False),
+    Column("created_at", Instant, nullable=False),
+)
+
+announced = Table(
+    "announced",
+    metadata,
+    Column("place", Text, primary_key=True),
+    Column("about", JSON, nullable=False),
+    Column("seen_at", Instant, nullable=False),
 )

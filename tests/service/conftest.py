@@ -1,64 +1,74 @@
 """Real services on loopback, and the command line as a user runs it."""
 
 import os
-import re
 import subprocess
-import sys
 import time
-from pathlib import Path
+from contextlib import ExitStack, closing
 
-import httpx
 import pytest
+from backing import Postgres, Redis
+from processes import CROSSPLACE, Lab, Service, clean_environment
 
-CROSSPLACE = str(Path(sys.executable).with_name("crossplace"))
-
-
-def clean_environment(**extra):
-    return {name: value for name, value in os.environ.items() if not name.startswith("CROSSPLACE_")} | extra
+DATABASES = ["sqlite", "postgresql"]
 
 
-class Service:
-    def __init__(self, folder, *flags):
-        self.log = folder / "service.log"
-        with self.log.open("w") as log:
-            command = [CROSSPLACE, "serve", "--port", "0", *map(str, flags)]
-            self.process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log, env=clean_environment())
-        while not (found := re.search(r"listening on (\S+)\n", self.log.read_text())):
-            assert self.process.poll() is None, self.log.read_text()
-            time.sleep(0.05)
-        self.url = found[1]
-        self.http = httpx.Client(base_url=self.url, timeout=200, trust_env=False)
-
-    def submit(self, **job):
-        response = self.http.post("/v1/jobs", json=job)
-        assert response.status_code == 202, response.text
-        return response.json()["id"]
-
-    def report(self, job_id, wait=120):
-        return self.http.get(f"/v1/jobs/{job_id}", params={"wait": wait}).json()
-
-    def check(self, **job):
-        return self.report(self.submit(**job))
-
-    def sweep(self, **sweep):
-        response = self.http.post("/v1/sweeps?wait=200", json={"effort": "quick", "dtypes": ["float32"], **sweep})
-        assert response.status_code == 200, response.text
-        return response.json()
-
-    def stop(self):
-        self.http.close()
-        self.process.terminate()
-        try:
-            self.process.wait(60)
-        finally:
-            self.process.kill()
+def _server(kind):
+    if not kind.program():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"this test needs: apt-get install {kind.package}")
+    with closing(kind()) as server:
+        yield server
 
 
 @pytest.fixture(scope="session")
-def service(tmp_path_factory):
-    running = Service(tmp_path_factory.mktemp("service"), "--limit", "max_request_bytes=1000000")
-    yield running
-    running.stop()
+def postgres():
+    yield from _server(Postgres)
+
+
+@pytest.fixture(scope="session")
+def redis():
+    yield from _server(Redis)
+
+
+@pytest.fixture
+def own_redis():
+    """For a test that restarts it."""
+    yield from _server(Redis)
+
+
+@pytest.fixture(params=DATABASES)
+def database(request):
+    """A test that uses this runs twice. With PostgreSQL, `service` and `swept` are labs."""
+    return request.param
+
+
+def _in_lab(request):
+    return "database" in request.fixturenames and request.getfixturevalue("database") == "postgresql"
+
+
+@pytest.fixture(scope="session")
+def one_machine(tmp_path_factory):
+    with closing(Service(tmp_path_factory.mktemp("service"), "--limit", "max_request_bytes=1000000")) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def lab(tmp_path_factory, postgres, redis):
+    """`cpu` is on one worker, and `xpu` on another."""
+    with closing(Lab(tmp_path_factory.mktemp("lab"), postgres, redis)) as lab:
+        lab.start_service("--limit", "max_request_bytes=1000000")
+        lab.start_workers(["--place", "cpu"], ["--place", "xpu"])
+        yield lab
+
+
+@pytest.fixture
+def service(request):
+    return request.getfixturevalue("lab").service if _in_lab(request) else request.getfixturevalue("one_machine")
+
+
+@pytest.fixture
+def new_lab(tmp_path, postgres, redis):
+    with closing(Lab(tmp_path, postgres, redis)) as lab:
+        yield lab
 
 
 class Board:
@@ -81,31 +91,41 @@ def board(tmp_path):
     return Board(tmp_path)
 
 
-@pytest.fixture(scope="session")
-def swept(tmp_path_factory):
-    """A service with two sweeps of `board`: `tanh` is faulty at commit=old, and `square` at commit=new."""
-    folder = tmp_path_factory.mktemp("swept")
-    board = Board(folder)
-    running = Service(folder, "--place", board.file)
+def _sweep_twice(running, board):
     running.old = running.sweep(places=["board"], labels={"commit": "old"})
     board.write(faulty="square")
     running.new = running.sweep(places=["board"], labels={"commit": "new"})
-    yield running
-    running.stop()
+    return running
+
+
+@pytest.fixture(scope="session")
+def swept_machine(tmp_path_factory):
+    board = Board(folder := tmp_path_factory.mktemp("swept"))
+    with closing(Service(folder, "--place", board.file)) as running:
+        yield _sweep_twice(running, board)
+
+
+@pytest.fixture(scope="session")
+def swept_lab(tmp_path_factory, postgres, redis):
+    board = Board(folder := tmp_path_factory.mktemp("swept"))
+    with closing(Lab(folder, postgres, redis)) as lab:
+        lab.start_service()
+        lab.start_workers(["--place", board.file])
+        yield _sweep_twice(lab.service, board)
 
 
 @pytest.fixture
-def start_service(tmp_path):
+def swept(request):
+    """A service with two sweeps of `board`: `tanh` is faulty at commit=old, and `square` at commit=new."""
+    return request.getfixturevalue("swept_lab" if _in_lab(request) else "swept_machine")
+
+
+@pytest.fixture
+def start_service(request, tmp_path):
     """Starts services that share one database."""
-    started = []
-
-    def start(*flags):
-        started.append(Service(tmp_path, *flags))
-        return started[-1]
-
-    yield start
-    for running in started:
-        running.stop()
+    db = ["--db", request.getfixturevalue("postgres").new_database()] if _in_lab(request) else []
+    with ExitStack() as started:
+        yield lambda *flags, **options: started.enter_context(closing(Service(tmp_path, *db, *flags, **options)))
 
 
 @pytest.fixture

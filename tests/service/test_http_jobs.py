@@ -5,6 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+pytestmark = pytest.mark.usefixtures("database")
+
 CORE = sorted((Path(__file__).parents[1] / "jobs" / "core").glob("*.json"))
 
 

@@ -8,6 +8,8 @@ import pytest
 
 from crossplace import Client
 
+pytestmark = pytest.mark.usefixtures("database")
+
 GATED = {"ops": ["relu", "tanh"], "dtypes": ["float32"], "order": 0, "places": ["cpu", "gated"], "effort": "quick"}
 
 

@@ -2,11 +2,12 @@ from contextlib import closing
 
 import pytest
 
-from crossplace.service import pipeline, work
+from crossplace.service import judging, pipeline
 from crossplace.service.limits import Limits
 from crossplace.service.report import Report
 from crossplace.service.scheduler import Scheduler
 from crossplace.service.store.store import Store
+from crossplace.service.venue import OneMachine
 
 BODY = b'{"op": "tanh", "places": ["cpu"]}'
 
@@ -14,7 +15,7 @@ BODY = b'{"op": "tanh", "places": ["cpu"]}'
 @pytest.fixture
 def scheduler(tmp_path):
     store = Store(str(tmp_path / "jobs.db"))
-    with closing(store), closing(Scheduler(store, [], Limits())) as scheduler:
+    with closing(store), closing(Scheduler(store, OneMachine([], Limits()))) as scheduler:
         yield scheduler
 
 
@@ -46,7 +47,7 @@ def test_a_job_that_keeps_killing_the_service_is_given_up(scheduler, deaths, cle
 
 
 def test_a_bug_in_sweeping_ends_the_sweep_as_an_error(scheduler, monkeypatch):
-    monkeypatch.setattr(work, "run_sweep", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr(judging, "run_sweep", lambda *_, **__: 1 / 0)
     sweep_id = scheduler.submit("sweep", b"{}").id
     ended(scheduler, sweep_id)
     report = scheduler.store.sweeps.report(sweep_id)

@@ -17,8 +17,13 @@ from crossplace.service.sweep.schema import Cell, SweepReport
 
 
 @pytest.fixture
-def store(tmp_path):
-    with closing(Store(str(tmp_path / "100% new" / "jobs.db"))) as store:
+def store(request, database, tmp_path):
+    folder = tmp_path / "100% new"
+    if database == "sqlite":
+        store = Store(str(folder / "jobs.db"))
+    else:
+        store = Store(request.getfixturevalue("postgres").new_database(), folder / "jobs-data")
+    with closing(store):
         yield store
 
 
@@ -33,10 +38,11 @@ def done(report, verdict, **figures):
     return report.model_copy(update={"state": "done", "verdict": verdict, "results": [result]})
 
 
-def test_the_migrations_make_the_tables_that_the_code_uses(store):
+def test_the_migrations_make_the_tables_that_the_code_uses(store, database):
     with store.engine.connect() as db:
         assert compare_metadata(MigrationContext.configure(db), metadata) == []
-        assert db.exec_driver_sql("PRAGMA journal_mode").scalar() == "wal"
+        assert db.dialect.name == database
+        assert database != "sqlite" or db.exec_driver_sql("PRAGMA journal_mode").scalar() == "wal"
 
 
 def test_the_first_ending_stands(store):

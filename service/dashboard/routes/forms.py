@@ -28,24 +28,24 @@ Collection = Literal["jobs", "sweeps"]
 _KINDS: dict[Collection, Kind] = {"jobs": "job", "sweeps": "sweep"}
 
 
-def _typed(body: Body) -> Typed:
+def read_form(body: Body) -> Typed:
     try:
         return parse_qs(body.decode(), max_num_fields=10_000)
     except ValueError:
         raise Refused("", "this is not one of the dashboard's forms. Post JSON to /v1/jobs or /v1/sweeps.") from None
 
 
-Form = Annotated[Typed, Depends(_typed)]
+Form = Annotated[Typed, Depends(read_form)]
 
 
 @router.get("/new")
 def check_page(request: Request, service: Service, op: str = "matmul") -> Response:
-    return _check_page(request, service, CheckForm(find_op(op), service.pool.defaults))
+    return _check_page(request, service, CheckForm(find_op(op), service.venue.defaults))
 
 
 @router.post("/new")
 def post_check(request: Request, typed: Form, service: Service, op: str) -> Response:
-    form = CheckForm(find_op(op), service.pool.defaults, typed)
+    form = CheckForm(find_op(op), service.venue.defaults, typed)
     try:
         return _see(f"/jobs/{_start(service, 'job', form.job())}")
     except Refused as refusal:
@@ -54,7 +54,7 @@ def post_check(request: Request, typed: Form, service: Service, op: str) -> Resp
 
 @router.get("/new-sweep")
 def sweep_page(request: Request, service: Service, ops: str = "") -> Response:
-    return _sweep_page(request, service, {"ops": [ops], "places": service.pool.defaults, "effort": ["normal"]})
+    return _sweep_page(request, service, {"ops": [ops], "places": service.venue.defaults, "effort": ["normal"]})
 
 
 @router.post("/new-sweep")
@@ -98,11 +98,11 @@ def cancel(collection: Collection, run_id: RunId, service: Service) -> Response:
 def _check_page(request: Request, service: Scheduler, form: CheckForm) -> Response:
     """A refused form comes back as an ordinary page, since a browser logs any other status as an error."""
     ops = grouped(all_ops(), lambda op: op.family)
-    return page(request, "new_check.html", form=form, ops=ops, places=service.pool.names)
+    return page(request, "new_check.html", form=form, ops=ops, places=service.venue.names)
 
 
 def _sweep_page(request: Request, service: Scheduler, typed: Typed, refusal: Refused | None = None) -> Response:
-    places = service.pool.names
+    places = service.venue.names
     return page(request, "new_sweep.html", typed=typed, refusal=refusal, places=places, dtypes=DTYPES)
 
 

@@ -41,7 +41,7 @@ def matrix_page(request: Request, wanted: Annotated[MatrixFilter, Query()], serv
     live = store.runs.busy()  # read first, so that a page which is not live has everything
     sweeping = store.sweeps.page(RunFilter(state="running")).sweeps
     cells = store.cells.standing(wanted.label, place=wanted.place, dtype=wanted.dtype, order=wanted.order)
-    matrix = Matrix.of(cells, service.pool.defaults, wanted)
+    matrix = Matrix.of(cells, service.venue.defaults, wanted)
     return page(
         request, "matrix.html", live=live, matrix=matrix, wanted=wanted, families=known, dtypes=DTYPES, sweeps=sweeping
     )
@@ -86,5 +86,5 @@ def compare_page(request: Request, service: Service, before: Side = "", after: S
 
 @router.get("/places")
 def places_page(request: Request, service: Service) -> Response:
-    places, queues = list_places(service.pool), service.store.runs.queues()
+    places, queues = list_places(service.venue), service.store.runs.queues()
     return page(request, "places.html", live=bool(queues), places=places, queues=queues)

@@ -75,4 +75,5 @@ def _under_way(runs: Iterable[RunSummary | AnyReport]) -> bool:
 
 
 def _curl(request: Request, service: Service, collection: str, run_id: str) -> str:
-    return curl_command(str(request.base_url), collection, run_id, service.store.runs.request(run_id, _SPELT_OUT))
+    body = service.store.runs.request(run_id, _SPELT_OUT)
+    return curl_command(str(request.base_url), collection, run_id, body, with_token=hasattr(request.state, "token"))

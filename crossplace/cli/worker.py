@@ -1,0 +1,48 @@
+"""crossplace worker"""
+
+from __future__ import annotations
+
+import signal
+from contextlib import closing
+from typing import Annotated
+
+from typer import Option
+
+from crossplace.cli.exits import exit_on_refusal
+from crossplace.cli.options import LimitSettings, Places, Reference, Token
+from crossplace.cli.service_options import Formulas, LogFormat, Logs, lab_extra
+
+
+def worker(
+    broker: Annotated[str, Option(envvar="CROSSPLACE_BROKER", metavar="URL", help="The service's Redis.")],
+    places: Places = None,
+    formulas: Formulas = None,
+    server: Annotated[
+        str | None,
+        Option(envvar="CROSSPLACE_SERVER", metavar="URL", help="By default, the address that it left at the broker."),
+    ] = None,
+    token: Token = None,
+    limits: LimitSettings = None,
+    reference: Reference = "cpu",
+    log_format: Logs = LogFormat.text,
+) -> None:
+    """Lend this machine to a service: run its cases on these places, and judge its jobs."""
+    from crossplace.service.formulas import offer_formulas
+    from crossplace.service.logs import log_to_standard_error
+    from crossplace.service.settings import configured_limits
+    from crossplace.service.venue import OneMachine
+
+    log_to_standard_error(log_format.value)
+    with exit_on_refusal():
+        with lab_extra():
+            from crossplace.service.lab.broker import Broker
+            from crossplace.service.lab.host import Host
+            from crossplace.service.lab.uplink import Uplink
+
+        for file in formulas or []:
+            offer_formulas(file)
+        machine = OneMachine(places or [], configured_limits(limits or []))
+        with closing(Host(machine, Broker(broker), Uplink(server, token))) as host:
+            for stop in (signal.SIGTERM, signal.SIGINT):
+                signal.signal(stop, lambda *_: host.stopping.set())
+            host.run()

@@ -1,0 +1,72 @@
+"""Who may ask: on loopback, any program but a foreign web page; elsewhere, whoever holds a token."""
+
+from __future__ import annotations
+
+import ipaddress
+import secrets
+from dataclasses import dataclass, field
+
+from fastapi import HTTPException, Request
+from fastapi.concurrency import run_in_threadpool
+
+from crossplace.service.store.tokens import SCOPES, Scope, TokenStore, new_secret
+
+COOKIE = "crossplace_token"
+_OPEN = ("/healthz", "/sign-in", "/sign-out", "/static/style.css", "/static/dashboard.js")
+_READING = ("GET", "HEAD")
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower().rstrip(".") == "localhost"
+
+
+@dataclass(frozen=True)
+class Access:
+    tokens: TokenStore | None = None  # None where none is needed
+    own_secret: str = field(default_factory=new_secret)  # with which the service works as one of its lab's hosts
+
+    async def check(self, request: Request) -> None:
+        _refuse_foreign_pages(request)
+        path = request.scope["path"]
+        if self.tokens is None:
+            _refuse_foreign_names(request)
+        elif path not in _OPEN:
+            needed: Scope = "worker" if path.startswith("/lab/") else "read" if request.method in _READING else "write"
+            held = await self._scope_of(request, self.tokens)
+            if SCOPES.index(held) < SCOPES.index(needed):
+                fix = f"crossplace token create --scope {needed}"
+                raise HTTPException(403, f"this takes a {needed} token, and yours is a {held} token. Make one: `{fix}`")
+
+    async def _scope_of(self, request: Request, tokens: TokenStore) -> Scope:
+        scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
+        secret = bearer.strip() if scheme.lower() == "bearer" else request.cookies.get(COOKIE, "")
+        if secrets.compare_digest(secret.encode(), self.own_secret.encode()):
+            return "worker"
+        if secret and (token := await run_in_threadpool(tokens.find, secret)):
+            request.state.token = token
+            return token.scope
+        why = "this token is unknown or was revoked" if secret else "this service needs a token"
+        fix = "Send one as `Authorization: Bearer TOKEN`, or set CROSSPLACE_TOKEN."
+        raise HTTPException(401, f"{why}. {fix}", {"WWW-Authenticate": "Bearer"})
+
+
+def _refuse_foreign_pages(request: Request) -> None:
+    """A browser says whose page asks. Such a page may link here, and do nothing else."""
+    headers = request.headers
+    origin, site = headers.get("origin"), headers.get("sec-fetch-site", "none")
+    foreign = origin is not None and origin.partition("://")[2].lower() != headers.get("host", "").lower()
+    a_link = request.method in _READING and headers.get("sec-fetch-dest") == "document"
+    if foreign or (site not in ("none", "same-origin") and not a_link):
+        raise HTTPException(403, "a page of another site may not use this service: its Origin is not this Host.")
+
+
+def _refuse_foreign_names(request: Request) -> None:
+    """A site whose own name has been pointed at 127.0.0.1 would pass for the same origin."""
+    host = request.headers.get("host", "localhost")
+    name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
+    if not is_loopback(name):
+        fix = "Use localhost or 127.0.0.1, or start the service with --require-token."
+        raise HTTPException(403, f"without tokens, the Host must be a loopback address. {fix}")

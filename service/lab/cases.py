@@ -1,0 +1,96 @@
+"""A case as it travels between hosts. An op goes by name, and a generated tensor by its seed."""
+
+from __future__ import annotations
+
+import hashlib
+from typing import Any, Self
+
+from crossplace.kernels.case import Case, Tensor
+from crossplace.kernels.catalogue import find_op
+from crossplace.kernels.draws import Fill
+from crossplace.kernels.errors import Refused
+from crossplace.kernels.program import Apply, Grad, Program
+from crossplace.kernels.trace.graph import Kind, Shape
+from crossplace.service.lab.parcels import Message, Packed, raw_bytes
+
+
+class UnknownOp(Exception):
+    """This host lacks the file that declares a user's op, or has another version of it."""
+
+
+class SentTensor(Message):
+    shape: Shape
+    dtype: str
+    layout: str
+    values: list[Packed] = []  # one array, if they were given
+    fill: tuple[Any, int | float, int | float] | None = None
+    key: tuple[int, str] = (0, "")
+    drawn: str = ""  # the SHA-256 of what the fill gave the sender
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> Self:
+        sent = cls(shape=tensor.shape, dtype=tensor.dtype, layout=tensor.layout)
+        if fill := tensor.fill:
+            sent.fill, sent.key, sent.drawn = (fill.kind, fill.first, fill.second), tensor.key, _digest(tensor)
+        else:
+            sent.values = [tensor.array()]
+        return sent
+
+    def rebuilt(self, name: str) -> Tensor:
+        if self.fill is None:
+            return Tensor(self.shape, self.dtype, self.layout, values=self.values[0])
+        tensor = Tensor(self.shape, self.dtype, self.layout, Fill(*self.fill), self.key)
+        if _digest(tensor) != self.drawn:
+            raise ValueError(f"this host draws other values for {name} from the same seed: their SHA-256 differs")
+        return tensor
+
+
+class SentApply(Message):
+    op: str
+    source: str | None  # the SHA-256 of the file that declares a user's op
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attrs: dict[str, Any]
+
+    @classmethod
+    def of(cls, step: Apply) -> Self:
+        source = step.op.source[1] if step.op.source else None
+        return cls(op=step.op.name, source=source, inputs=step.inputs, outputs=step.outputs, attrs=step.attrs)
+
+    def rebuilt(self) -> Apply:
+        try:
+            op = find_op(self.op)
+        except Refused:
+            raise UnknownOp(f"its host has no op {self.op}: give the worker --formulas with that op's file") from None
+        if (op.source[1] if op.source else None) != self.source:
+            raise UnknownOp(f"its host and the service have different versions of the file that declares {self.op}")
+        return Apply(op, self.inputs, self.outputs, _with_tuples(list(self.attrs.items())))
+
+
+class SentCase(Message):
+    steps: list[SentApply | Grad]
+    inputs: tuple[tuple[str, Shape, Kind], ...]
+    order: int
+    fetch: tuple[str, ...] | None
+    frozen: frozenset[str]
+    dtype: str
+    tensors: dict[str, SentTensor]
+
+    @classmethod
+    def of(cls, case: Case) -> Self:
+        steps = [SentApply.of(step) if isinstance(step, Apply) else step for step in case.program.steps]
+        tensors = {name: SentTensor.of(tensor) for name, tensor in case.tensors.items()}
+        return cls.model_validate(vars(case.program) | {"steps": steps, "dtype": case.dtype, "tensors": tensors})
+
+    def rebuilt(self) -> Case:
+        steps = tuple(step.rebuilt() if isinstance(step, SentApply) else step for step in self.steps)
+        program = Program(steps, self.inputs, self.order, self.fetch, self.frozen)
+        return Case(program, self.dtype, {name: tensor.rebuilt(name) for name, tensor in self.tensors.items()})
+
+
+def _digest(tensor: Tensor) -> str:
+    return hashlib.sha256(raw_bytes(tensor.array())).hexdigest()
+
+
+def _with_tuples(value: Any) -> Any:
+    return tuple(map(_with_tuples, value)) if isinstance(value, list | tuple) else value
