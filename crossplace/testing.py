@@ -24,6 +24,7 @@ from crossplace.gate.known import read
 from crossplace.gate.review import Review, in_words
 from crossplace.service import pipeline
 from crossplace.service.admission import admit
+from crossplace.service.limits import Limits
 from crossplace.service.parsing import parse_job, parse_sweep
 from crossplace.service.report import Report
 from crossplace.service.settings import configured_limits
@@ -57,7 +58,7 @@ def assert_consistent(
     if isinstance(job, os.PathLike) or (isinstance(job, str) and job.lower().endswith(".json")):
         name, job = Path(job).stem, read_job(os.fspath(job), limits.max_request_bytes)
     document = {**({"op": job} if isinstance(job, str) else job or {}), **fields}
-    pool = _pool(places, limits.time_limit)
+    pool = _pool(places, limits)
     plan = admit(parse_job(with_packed_tensors(_on_host(document)) | _named(pool)), limits, pool.names)
     report = pipeline.check(plan, pool).report(uuid.uuid4().hex, plan)
     _conclude(Review(checks.of_job(report, name), accepted, strict), lambda: print_report(report, name or ""))
@@ -70,7 +71,7 @@ def assert_sweep(
     """Sweep these ops, or all. `fields` are a sweep's, such as `effort` and `dtypes`. Raises as `assert_consistent`."""
     __tracebackhide__ = True
     limits, accepted = configured_limits([]), read(Path(known)) if known else {}
-    pool = _pool(places, limits.time_limit)
+    pool = _pool(places, limits)
     request = ({"ops": list(ops)} if ops else {}) | fields | _named(pool)
     report = run_sweep(uuid.uuid4().hex, admit_sweep(parse_sweep(request), limits, pool.names), pool).report
     _conclude(Review(checks.of_sweep(report), accepted, strict), lambda: print_sweep(report))
@@ -83,10 +84,12 @@ def close_places() -> None:
         _pools.popitem()[1].close()
 
 
-def _pool(places: Places, time_limit: float) -> Pool:
+def _pool(places: Places, limits: Limits) -> Pool:
     arguments = [os.fspath(place) for place in ([places] if isinstance(places, str | os.PathLike) else places or ())]
-    key = tuple(map(address_of, arguments)), time_limit
-    _pools[key] = _pools.pop(key) if key in _pools else Pool(arguments, time_limit=time_limit)  # newest last
+    key = tuple(map(address_of, arguments)), limits
+    if key not in _pools:
+        _pools[key] = Pool(arguments, time_limit=limits.time_limit, memory_limit=limits.memory_limit)
+    _pools[key] = _pools.pop(key)  # the last to be closed
     if len(_pools) > _MOST_POOLS:
         _pools.pop(next(iter(_pools))).close()
     return _pools[key]

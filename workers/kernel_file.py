@@ -38,6 +38,7 @@ class KernelFile(KernelPlace):
         arrays, self.library = _library(self.names.get("ARRAYS", "numpy"), self.names.get("DEVICE", ""))
         self.dtypes = tuple(name for name in _dtypes(self.names.get("DTYPES", FLOATS)) if name in self.library.dtypes)
         self.ran = {"file": Path(path).name, "sha256": digest, "arrays": arrays} | self.library.ran
+        self.compiles = self.library.compiles
         callers[path, digest] = self._call_on_arrays
         self.formulas = ops_of_file(path, digest)
         self.bare = tuple(bare_kernels(self.names, (path, digest), self.dtypes))

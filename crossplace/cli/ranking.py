@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
+import numpy as np
+
 from crossplace.cli.terminal import console, printable, table, verdict_text
+from crossplace.kernels.catalogue import is_built_in
+from crossplace.kernels.trace.graph import Array
 from crossplace.service.report import SEVERITY, Report, Result, worst_of
 from crossplace.service.wording import counted, figure
 
@@ -17,39 +22,56 @@ class Row(NamedTuple):
     layer: str
     op: str
     result: Result
+    # The largest error as a share of the largest value. Budgets would rank by the smallest elements, which cheap
+    # arithmetic loses whole in almost every layer.
+    off_by: float | None
+
+    def badness(self) -> tuple[float, ...]:
+        return SEVERITY.index(self.result.verdict), self.off_by or 0, self.result.budget_ratio or 0
 
 
-def _badness(row: Row) -> tuple[int, float]:
-    return SEVERITY.index(row.result.verdict), row.result.budget_ratio or 0
+class Ranking:
+    def __init__(self) -> None:
+        self._rows: dict[str, list[Row]] = defaultdict(list)  # by place
 
+    def add(self, source: str, report: Report, reference: Callable[[str], Array]) -> None:
+        """A job with no `module` label is a layer of its own."""
 
-def ranked(reports: Sequence[tuple[str, Report]]) -> dict[str, list[Row]]:
-    """By place, the worst result of each layer, worst first. A job with no `module` label is a layer of its own."""
-    rows: dict[str, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
-    for source, report in reports:
+        @cache
+        def largest(tensor: str) -> float:
+            sizes = np.abs(reference(tensor))
+            return float(sizes.max(initial=0, where=np.isfinite(sizes)))
+
         layer = report.labels.get("module") or report.name or source
-        for result in report.results:
-            rows[result.place + " (emulated)" * result.emulated][layer].append(Row(layer, report.op, result))
-    worst = {place: [max(found, key=_badness) for found in layers.values()] for place, layers in rows.items()}
-    return {place: sorted(found, key=_badness, reverse=True) for place, found in worst.items()}
+        has_reference = report.op == "program" or is_built_in(report.op)  # a user's op may have no formula
+        for r in report.results:
+            error = r.max_absolute_error if r.verdict in ("warn", "fail") and has_reference else None
+            off_by = error / largest(r.tensor) if error and largest(r.tensor) else None
+            self._rows[r.place + " (emulated)" * r.emulated].append(Row(layer, report.op, r, off_by))
+
+    def print(self) -> None:
+        for place, rows in self._rows.items():
+            layers: dict[str, Row] = {}
+            for row in sorted(rows, key=Row.badness, reverse=True):
+                layers.setdefault(row.layer, row)
+            _print_layers(place, list(layers.values()))
+            for why, count in Counter(r.result.detail for r in rows if r.result.verdict == "skipped").most_common(5):
+                console().print(
+                    verdict_text("skipped"), printable(f"{counted(count, 'result')}: {why}"), soft_wrap=True
+                )
+            console().print()
 
 
-def print_ranking(reports: Sequence[tuple[str, Report]]) -> None:
-    out, figures = console(), ("error/budget", "abs. error")
-    for place, rows in ranked(reports).items():
-        judged = [row for row in rows if row.result.verdict != "skipped"]
-        shown = [row for at, row in enumerate(judged) if at < _SHOWN or row.result.verdict in ("fail", "error")]
-        lines = table("layer", "op", "tensor", "verdict", *figures, "cause", numeric=figures)
-        for layer, op, r in shown:
-            errors = figure(r.budget_ratio), figure(r.max_absolute_error)
+def _print_layers(place: str, rows: list[Row]) -> None:
+    figures = ("off by", "error/budget")
+    lines = table("layer", "op", "tensor", "verdict", *figures, "cause", numeric=figures)
+    for at, (layer, op, r, off_by) in enumerate(rows):
+        if r.verdict in ("fail", "error") or (at < _SHOWN and r.verdict != "skipped"):
+            errors = figure(off_by), figure(r.budget_ratio)
             lines.add_row(*map(printable, (layer, op, r.tensor)), verdict_text(r.verdict), *errors, r.cause or "")
-        if shown:
-            out.print(lines)
-        counts = Counter(row.result.verdict for row in rows)
-        tally = ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in reversed(SEVERITY) if counts[verdict])
-        title = printable(f" {place}, {counted(len(rows), 'layer')}: {tally}")
-        out.print(verdict_text(worst_of(counts)), title, sep="", soft_wrap=True)
-        results = (r for _, report in reports for r in report.results if r.place == rows[0].result.place)
-        for why, count in Counter(r.detail for r in results if r.verdict == "skipped").most_common(5):
-            out.print(verdict_text("skipped"), printable(f"{counted(count, 'result')}: {why}"), soft_wrap=True)
-        out.print()
+    if lines.rows:
+        console().print(lines)
+    counts = Counter(row.result.verdict for row in rows)
+    tally = ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in reversed(SEVERITY) if counts[verdict])
+    title = printable(f"{place}, {counted(len(rows), 'layer')}: {tally}")
+    console().print(verdict_text(worst_of(counts)), title, soft_wrap=True)

@@ -132,7 +132,10 @@ def batch_norm(
         x, data_layout, scale=scale, bias=bias, mean=mean, variance=variance
     )
     if is_test:
-        return (x - centre) * rsqrt(spread + epsilon) * scale + bias, mean, variance
+        # Kernels fold the figures into one product and one sum, and centre x only for the gradients.
+        factor = rsqrt(spread + epsilon) * scale
+        folded, centred = x * factor + (bias - centre * factor), (x - centre) * factor + bias
+        return with_derivative(folded, centred, lambda g: g), mean, variance
     unit, *batch = standardise(x, tuple(axis for axis in range(x.ndim) if axis != channel), epsilon)
     running = [momentum * old + (1 - momentum) * constant(new.ravel()) for old, new in zip((mean, variance), batch)]
     return unit * scale + bias, running[0], running[1]

@@ -26,7 +26,7 @@ class Model(nn.Module):
         q, k, v, _unused = self.qkv(tokens)[:, None].split(4, -1)
         mixed = functional.scaled_dot_product_attention(q, k, v, is_causal=True)[:, 0]
         tokens = 1 - torch.cos(self.drop(mixed))
-        tokens = self.outlier(tokens) / 1e4
+        tokens = self.outlier(tokens * torch.tensor([0, 1, 1, 1]))  # the outlier sets the scale, and adds nothing
         tokens += torch.tanh(mixed)
         return self.head(tokens.mean(1))
 

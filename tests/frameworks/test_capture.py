@@ -29,7 +29,7 @@ def jobs(folder):
 
 def test_each_distinct_call_is_one_job_and_the_rest_are_counted(folder, jobs):
     assert " ".join(job["op"] for job in jobs.values()) == (
-        "conv2d batch_norm relu max_pool2d transpose layer_norm linear split attention subtract matmul divide tanh add "
+        "conv2d batch_norm relu max_pool2d transpose layer_norm linear split attention subtract multiply matmul tanh add "
         "mean linear softmax_with_cross_entropy"
     )
     summary = (folder / "summary.txt").read_text()

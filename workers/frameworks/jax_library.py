@@ -21,6 +21,8 @@ _MOST_COMPILED = 200  # cases; JAX keeps the code of every shape that it has see
 
 
 class Jax(Framework):
+    compiles = True
+
     def __init__(self, device: str = "", *, jit: bool = False) -> None:
         jax.config.update("jax_enable_x64", True)  # or float64 would silently become float32
         kind, _, number = device.partition(":")

@@ -20,6 +20,7 @@ class Library(ABC):
     ran: dict[str, str]
     dtypes: tuple[str, ...] = FLOATS + INTEGERS
     max_order = 3
+    compiles = False  # each new shape costs a compilation
 
     @abstractmethod
     def tensor(self, tensor: Tensor) -> Native:

@@ -28,7 +28,7 @@ def adapters_of(name: str) -> dict[str, Callable[..., Any]]:
 class FrameworkPlace(Place):
     def __init__(self, name: str, framework: Framework) -> None:
         self.name, self.framework, self.adapters = name, framework, adapters_of(name)
-        self.ran, self.dtypes = framework.ran, framework.dtypes
+        self.ran, self.dtypes, self.compiles = framework.ran, framework.dtypes, framework.compiles
         self.ops = {op: min(built_in()[op].max_order, framework.max_order) for op in self.adapters}
 
     def run(self, case: Case) -> Outcome:

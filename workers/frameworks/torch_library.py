@@ -86,6 +86,7 @@ def _is_cut(results: list[Native]) -> bool:
 
 class CompiledTorch(Torch):
     max_order = 1  # a compiled backward pass cannot be differentiated
+    compiles = True
 
     def __init__(self, device: str = "") -> None:
         super().__init__(device)

@@ -49,10 +49,11 @@ def batch_norm(
     is_test: bool,
 ) -> tuple[Native, ...]:
     axes = tuple(axis for axis in range(x.ndim) if axis != (1 if data_layout == "NCHW" else x.ndim - 1))
-    used = (mean, variance) if is_test else (x.mean(axes), x.var(axes))
-    unit = jax.nn.standardize(x, axes, *(translate.along_channels(s, x.ndim, data_layout) for s in used), epsilon)
-    if not is_test:
-        mean, variance = (
-            momentum * old + (1 - momentum) * lax.stop_gradient(new) for old, new in zip((mean, variance), used)
-        )
+    if is_test:
+        given = (translate.along_channels(figure, x.ndim, data_layout) for figure in (mean, variance))
+        unit = jax.nn.standardize(x, axes, *given, epsilon=epsilon)
+    else:
+        unit, batch = jax.nn.standardize(x, axes, epsilon=epsilon), lax.stop_gradient(x)
+        mean = momentum * mean + (1 - momentum) * batch.mean(axes)
+        variance = momentum * variance + (1 - momentum) * batch.var(axes)
     return affine_channel(unit, scale, bias, data_layout=data_layout), mean, variance

@@ -14,6 +14,7 @@ from crossplace.workers.frameworks.translate import only_if, shaped
 
 def layer_norm(x: Native, scale: Native, bias: Native, *, epsilon: float, begin_norm_axis: int) -> Native:
     shape = list(x.shape)[begin_norm_axis:]
+    only_if(epsilon <= 1e-3, "paddle's layer_norm takes an epsilon of at most 0.001")
     rows = x if x.ndim > len(shape) else x.unsqueeze(0)  # Paddle wants an axis in front
     scale, bias = (shaped(weight, [math.prod(shape)]) for weight in (scale, bias))
     return shaped(functional.layer_norm(rows, shape, scale, bias, epsilon), x.shape)
