@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import binascii
 import io
 import math
 from typing import Any
@@ -91,8 +90,9 @@ def _fill(spec: TensorSpec, kind: str, dtype: str) -> Fill:
 
 def _from_list(data: Any) -> Array:
     try:
-        values = np.array(data)
-        if values.dtype.kind == "O":
+        kinds = set(map(type, np.array(data, object).ravel()))
+        values = np.array(data, np.float64 if str in kinds else None)  # as text, each would be as wide as the widest
+        if values.dtype.kind == "O" or type(None) in kinds:
             raise ValueError("an entry is null, an object, or too large")
         if values.dtype.kind in "Uf" or not values.size:
             values = np.array(data, np.float64)
@@ -108,7 +108,7 @@ def _from_npy(text: str, dtype: str, limits: Limits) -> Array:
         version = np.lib.format.read_magic(file)
         read_header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
         shape, _, stored = read_header(file)
-    except (binascii.Error, ValueError, EOFError, SyntaxError, TypeError) as error:
+    except Exception as error:  # NumPy reads a header with Python's parser, which fails in many ways
         raise Refused("npy", f"is not a .npy file in base64: {str(error)[:200]}") from None
     check_size(shape, limits)
     raw_bfloat16 = stored == np.dtype("V2") and dtype == "bfloat16"  # what np.save makes of ml_dtypes.bfloat16

@@ -79,7 +79,12 @@ class Broker:
         quiet: dict[str, Any] = {f"without_{chatter}": True for chatter in ("mingle", "gossip", "heartbeat")}
         # Celery's event loop is one for the whole process, so these workers block on their sockets instead.
         worker = WorkController(app, queue, pool="solo", concurrency=1, queues=[queue], use_eventloop=False, **quiet)
-        threading.Thread(target=worker.start, name=queue, daemon=True).start()
+
+        def work() -> None:
+            app.set_current()  # for this thread: it is where Celery looks a task up
+            worker.start()
+
+        threading.Thread(target=work, name=queue, daemon=True).start()
 
     def _app(self) -> Celery:
         app = Celery("crossplace", broker=self._url, set_as_current=False, fixups=[])
@@ -94,7 +99,6 @@ class Broker:
             worker_cancel_long_running_tasks_on_connection_loss=False,
             broker_connection_retry_on_startup=True,
             broker_connection_max_retries=None,
-            broker_channel_error_retry=True,
             broker_transport_options={"max_retries": 1, **_TIMEOUTS},
         )
         return app

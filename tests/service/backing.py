@@ -68,7 +68,7 @@ class Postgres(Server):
         )
 
     def command(self):
-        return [self.program(), "-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", "", "-N", "200"]
+        return [self.program(), "-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", "", "-N", "200", "-F"]
 
     def url(self, name):
         return f"postgresql://test@127.0.0.1:{self.port}/{name}"

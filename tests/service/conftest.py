@@ -2,12 +2,13 @@
 
 import os
 import subprocess
-import time
 from contextlib import ExitStack, closing
 
 import pytest
 from backing import Postgres, Redis
-from processes import CROSSPLACE, Lab, Service, clean_environment
+from processes import CROSSPLACE, Lab, Service, clean_environment, until
+
+from crossplace.service.store.store import Store
 
 DATABASES = ["sqlite", "postgresql"]
 
@@ -26,12 +27,6 @@ def postgres():
 
 @pytest.fixture(scope="session")
 def redis():
-    yield from _server(Redis)
-
-
-@pytest.fixture
-def own_redis():
-    """For a test that restarts it."""
     yield from _server(Redis)
 
 
@@ -63,6 +58,17 @@ def lab(tmp_path_factory, postgres, redis):
 @pytest.fixture
 def service(request):
     return request.getfixturevalue("lab").service if _in_lab(request) else request.getfixturevalue("one_machine")
+
+
+@pytest.fixture(scope="session")
+def guarded(tmp_path_factory):
+    """A service that needs tokens and logs in JSON. It has `tokens`, by scope, and `db`."""
+    db = (folder := tmp_path_factory.mktemp("guarded")) / "crossplace.db"
+    with closing(Store(str(db))) as store:
+        tokens = {scope: store.tokens.create(f"a-{scope}-token", scope) for scope in ("read", "write")}
+    with closing(Service(folder, "--require-token", "--log-format", "json")) as running:
+        running.tokens, running.db = tokens, db
+        yield running
 
 
 @pytest.fixture
@@ -143,17 +149,19 @@ class Gate:
     def __init__(self, folder):
         self.file, self._entered, self._opened = folder / "gated.py", folder / "entered", folder / "opened"
         self.file.write_text(
-            "import pathlib, time\nimport numpy as np\n\n"
+            "import os, pathlib, time\nimport numpy as np\n\n"
             "def tanh(x):\n"
-            f"    pathlib.Path({str(self._entered)!r}).touch()\n"
+            f"    pathlib.Path({str(self._entered)!r} + f'-{{os.getpid()}}').touch()\n"
             f"    while not pathlib.Path({str(self._opened)!r}).exists():\n"
             "        time.sleep(0.02)\n"
             "    return np.tanh(x)\n"
         )
 
     def wait_until_entered(self):
-        while not self._entered.exists():
-            time.sleep(0.02)
+        """Gives the id of the process that has."""
+        mark = until(lambda: next(self.file.parent.glob("entered-*"), None))
+        mark.unlink()
+        return int(mark.name.partition("-")[2])
 
     def open(self):
         self._opened.touch()

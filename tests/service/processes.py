@@ -27,6 +27,13 @@ def until(condition):
     return found
 
 
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
 class Running:
     def __init__(self, folder, *arguments):
         self.folder = folder

@@ -2,6 +2,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import httpx
 import ml_dtypes
 import numpy as np
 import pytest
@@ -38,6 +39,23 @@ def test_errors(client):
     assert refusal.value.field == "op"
     with pytest.raises(ServiceError, match="404"):
         client.cancel("nothing")
+
+
+def test_a_post_whose_answer_is_lost_is_sent_again_and_is_one_job(client, monkeypatch):
+    client.ops()
+    send, posts = httpx.Client.send, []
+
+    def lose_the_first_answer(http, request):
+        posts.append(send(http, request))
+        if len(posts) == 1:
+            raise httpx.ReadError("the connection was reset")
+        return posts[-1]
+
+    with monkeypatch.context() as patch:
+        patch.setattr(httpx.Client, "send", lose_the_first_answer)
+        report = client.submit(op="tanh", places=["cpu"], labels={"suite": "lost answer"})
+    assert len(posts) == 2
+    assert [job.id for job in client.jobs(labels={"suite": "lost answer"})] == [report.id]
 
 
 def test_the_example(service):

@@ -5,6 +5,7 @@ import socket
 from contextlib import ExitStack
 
 import pytest
+from processes import is_alive, until
 
 GATED = {"op": "tanh", "order": 0, "places": ["cpu", "gated"]}
 
@@ -17,8 +18,16 @@ def test_unfinished_jobs_resume_and_finished_ones_stay(start_service, gate, stop
     content = first.http.get(tensor).raise_for_status().content
     unfinished = [first.submit(**GATED) for _ in range(5)]
     gate.wait_until_entered()
-    first.process.send_signal(stop)
-    first.process.wait(60)
+    with socket.create_connection(("127.0.0.1", first.http.base_url.port)) as waiter:
+        waiter.sendall(f"GET /v1/jobs/{unfinished[0]}?wait=3600 HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n".encode())
+        first.http.get("/healthz")  # by now the waiter's request has been read
+        places = first.place_processes()
+        first.process.send_signal(stop)
+        status = first.process.wait(60)
+        if stop == signal.SIGTERM:
+            assert (status, waiter.recv(12)) == (0, b"HTTP/1.1 200")
+            assert "Traceback" not in first.log.read_text()
+    until(lambda: not any(map(is_alive, places)))
 
     gate.open()
     second = start_service("--place", gate.file)

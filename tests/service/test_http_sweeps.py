@@ -33,6 +33,14 @@ def test_the_pytest_file_fails_while_the_kernel_is_faulty(swept, tmp_path):
         assert done.returncode == status, done.stdout
 
 
+def test_the_command_saves_each_fault_that_a_service_finds(swept, crossplace, tmp_path):
+    flags = ["--op", "square", "--dtype", "float32", "--place", "board", "--effort", "quick", "--save", "found"]
+    assert crossplace("sweep", "--server", swept.url, *flags).returncode == 1
+    job, test = sorted((tmp_path / "found").iterdir())
+    assert (job.name, test.name) == ("square_board_fail_1.json", "test_square_board_fail_1.py")
+    assert "board.py" in test.read_text()
+
+
 def test_sweeps_are_listed_by_filter_and_apart_from_jobs(swept):
     old, new = swept.old["id"], swept.new["id"]
     with Client(swept.url) as client:

@@ -1,5 +1,6 @@
 import io
 import math
+import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -11,6 +12,7 @@ from alembic.migration import MigrationContext
 from crossplace.kernels.errors import Refused
 from crossplace.service.listings import RunFilter
 from crossplace.service.report import Report, Result, Worst
+from crossplace.service.store.pruning import prune
 from crossplace.service.store.store import Store
 from crossplace.service.store.tables import metadata
 from crossplace.service.sweep.schema import Cell, SweepReport
@@ -54,6 +56,37 @@ def test_the_first_ending_stands(store):
     assert store.runs.start("a") is None
     assert store.jobs.report("a") == done(job, "pass")
     assert np.load(store.jobs.tensor_files("a")["cpu", "out"]).tolist() == [1, 1]
+
+
+def test_a_key_is_taken_once_for_each_kind(store):
+    def add(number):
+        report = Report(id=str(number), state="queued", op="tanh", dtype="float32", order=1)
+        return store.runs.add(report, b"{}", [], "key")
+
+    with ThreadPoolExecutor(8) as threads:
+        added = list(threads.map(add, range(8)))
+    assert (added.count(True), store.runs.with_key("job", "key")) == (1, str(added.index(True)))
+    assert store.runs.add(SweepReport(id="sweep", state="queued"), b"{}", [], "key")
+
+
+def test_pruning_spares_failures_and_recent_jobs_longest_and_every_verdict(store):
+    verdicts = {"old failure": "fail", "old": "pass", "shares": "pass", "middle": "warn", "new": "pass"}
+    for value, (job_id, verdict) in enumerate(verdicts.items()):
+        array = np.full(1000, 2.0 if job_id == "new" else value)  # "shares" and "new" have one file
+        store.jobs.finish(done(queue(store, job_id), verdict), {"cpu": {"out": array}}, {})
+    size = store.jobs.tensor_files("old")["cpu", "out"].stat().st_size
+    stray, young = (store.blobs.path(store.blobs.put(np.full(1000, value)).digest) for value in (8.0, 9.0))
+    os.utime(stray, (0, 0))
+
+    def kept():
+        return [job_id for job_id in verdicts if store.jobs.tensor_files(job_id)["cpu", "out"].exists()]
+
+    assert prune(store, 0, dry_run=True) == (5, 5 * size, size)
+    assert (prune(store, 5 * size).files, stray.exists(), kept()) == (1, False, list(verdicts))
+    assert (prune(store, 3 * size).files, kept()) == (2, ["old failure", "shares", "new"])
+    assert (prune(store, 2 * size).files, kept()) == (1, ["old failure"])
+    assert (prune(store, 0).files, kept(), young.exists()) == (1, [], True)
+    assert {job_id: store.jobs.report(job_id).verdict for job_id in verdicts} == verdicts
 
 
 def test_non_finite_figures_come_back(store):

@@ -48,6 +48,35 @@ def test_from_an_empty_database_to_the_wrong_element(page, start_service, board)
     expect(worst_element(page).locator("th, .outside")).to_have_text([str([n - 1 for n in shape]), "0"])
 
 
+def test_a_token_opens_the_dashboard_and_its_forms_until_signing_out(browser, guarded):
+    page = browser.new_page()
+    page.goto(f"{guarded.url}/new?op=tanh")
+    for token in ("cxp_mistyped", guarded.tokens["write"]):
+        page.get_by_label("Token").fill(token)
+        press(page, "Sign in")
+    page.locator("form button.primary").click()
+    page.wait_for_url("**/jobs/*")
+    expect(page.locator("#content")).to_contain_text("Bearer $CROSSPLACE_TOKEN")
+    assert guarded.tokens["write"] not in page.content() + page.evaluate("document.cookie")
+    press(page, "Sign out")
+    page.goto(f"{guarded.url}/jobs")
+    expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
+    page.context.close()
+
+
+def test_a_page_of_another_origin_can_link_to_the_service_but_not_post(browser, service, swept):
+    page = browser.new_page()
+    page.goto(f"{swept.url}/healthz")  # another port, so another origin
+    job = '{"op": "tanh", "labels": {"from": "another origin"}}'
+    post = "([url, body]) => fetch(url, {method: 'POST', mode: 'no-cors', body}).then(() => {}, () => {})"
+    page.evaluate(post, [f"{service.url}/v1/jobs", job])
+    service.logged("method=POST path=/v1/jobs status=403")
+    assert service.http.get("/v1/jobs", params={"label": "from=another origin"}).json()["jobs"] == []
+    page.evaluate("url => { location.href = url }", f"{service.url}/jobs")
+    expect(page.get_by_role("heading", name="Jobs")).to_be_visible()
+    page.context.close()
+
+
 def test_the_form_shows_errors_at_the_field_and_keeps_what_was_typed(page, service):
     page.goto(f"{service.url}/new")
     page.get_by_label("Op", exact=True).select_option("softmax")
