@@ -98,7 +98,7 @@ def address_of(argument: str) -> Address:
 
 
 def _in_interpreter(argument: str) -> Address:
-    found = re.fullmatch(r"(?:([\w.@-]+)=)?([^@]+|.+\.\w+)@(.+)", argument, re.DOTALL)
+    found = re.fullmatch(r"(?:([^=/]+)=)?([^@]+|.+\.\w+)@(.+)", argument, re.DOTALL)
     if not found:
         raise Refused("", f"{argument!r} is not PLACE@PYTHON, such as torch@~/envs/old/bin/python")
     name, place, given = found.groups()

@@ -29,8 +29,8 @@ def jobs(folder):
 
 def test_each_distinct_call_is_one_job_and_the_rest_are_counted(folder, jobs):
     assert " ".join(job["op"] for job in jobs.values()) == (
-        "conv2d batch_norm relu max_pool2d transpose layer_norm linear split attention subtract multiply matmul tanh add "
-        "mean linear softmax_with_cross_entropy"
+        "conv2d batch_norm relu max_pool2d transpose layer_norm linear split attention subtract multiply matmul "
+        "tanh add mean linear softmax_with_cross_entropy"
     )
     summary = (folder / "summary.txt").read_text()
     assert "30 of 32 arithmetic calls" in summary and "not mapped: cos ×2" in summary

@@ -25,8 +25,8 @@ def bare_environment(tmp_path_factory):
 def test_a_place_is_named_after_its_environment(bare_environment):
     assert address_of(f"Torch:cuda@{bare_environment}").name == "torch:cuda@bare"
     assert address_of(f"old=jax@{bare_environment}/bin/python").name == "old"
-    with Pool([f"old=jax@{bare_environment}"]) as pool:
-        assert address_of(pool.argument_of("old")) == address_of(f"old=jax@{bare_environment}")
+    with Pool([f"jax:eager@{bare_environment}"]) as pool:
+        assert address_of(pool.argument_of("jax:eager@bare")) == address_of(f"jax:eager@{bare_environment}")
 
 
 @pytest.mark.parametrize(

@@ -90,8 +90,9 @@ class StaticPaddle(Paddle):
         eagerly = super().climb(base, values, rungs)
         feed = {name: _as_paddle(np.array(self.array(value), order="C")) for name, value in values.items()}
         for order in range(len(rungs) + 1):
-            if self.device != "cpu":
-                next(eagerly)  # raises for a kernel that the device lacks, which an executor may run on the CPU
+            # Eager mode names a missing kernel. An executor raises a nameless error, or falls back to the CPU.
+            if order < 2 or self.device != "cpu":
+                next(eagerly)
             with _static_graph():
                 results = self._execute(base, feed, rungs[:order])
             yield results

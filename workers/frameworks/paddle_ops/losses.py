@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import paddle
 from paddle import _C_ops
 from paddle.nn import functional
 
@@ -25,4 +26,6 @@ def softmax_with_cross_entropy(
 
 
 def sigmoid_cross_entropy_with_logits(x: Native, label: Native, *, ignore_index: int, normalize: bool) -> Native:
+    if normalize and paddle.in_dynamic_mode() and label.size:
+        only_if((label != ignore_index).any(), "with every label ignored, paddle's `normalize` is 0/0")
     return _C_ops.sigmoid_cross_entropy_with_logits(x, label, None, normalize, ignore_index)

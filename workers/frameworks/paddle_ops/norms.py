@@ -48,6 +48,7 @@ def batch_norm(
     is_test: bool,
 ) -> tuple[Native, ...]:
     only_if(x.ndim <= 5, "paddle's batch_norm takes at most five axes")
+    only_if(is_test or math.prod(x.shape) > scale.shape[0], "paddle's batch_norm passes a lone value through")
     running = mean.clone(), variance.clone()  # they are updated in place
     # Paddle's own `is_test` forbids a second derivative. `use_global_stats` computes the same, and allows it.
     infers = is_test and all(tensor.stop_gradient for tensor in (x, scale, bias))

@@ -38,8 +38,8 @@ def rmsprop(
 ) -> tuple[Native, ...]:
     param, mean_square, mean_grad, moment = (tensor.clone() for tensor in (param, *state))
     tensors = param, mean_square, grad, moment, _rate(learning_rate, param), mean_grad, None
-    param, moment, mean_square, centre, _ = _C_ops.rmsprop_(*tensors, epsilon, decay, momentum, centered, False)
-    return param, mean_square, centre if centered else mean_grad, moment  # or a static graph has no such result
+    param, moment, mean_square, *_ = _C_ops.rmsprop_(*tensors, epsilon, decay, momentum, centered, False)
+    return param, mean_square, mean_grad, moment
 
 
 def sparse_rmsprop(param: Native, grad: Native, rows: Native, *state: Native, **attrs: Any) -> tuple[Native, ...]:
