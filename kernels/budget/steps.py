@@ -22,7 +22,7 @@ from crossplace.kernels.trace.elementwise import Elementwise
 from crossplace.kernels.trace.graph import Array, Node
 
 _KINKED = (each.maximum, each.relu, each.absolute)
-_ABSOLUTE = (each.tanh, each.erf, each.sigmoid, each.softplus, each.log, each.log1p, each.expm1, each.sin, each.cos)
+BESIDE_ONE = (each.tanh, each.erf, each.sigmoid, each.softplus, each.log, each.log1p, each.expm1, each.sin, each.cos)
 _REACH = 2  # standard errors over which a secant is taken
 
 
@@ -106,7 +106,7 @@ def _rounding(node: Node, value: Array, x: Array, precision: Precision) -> list[
         return [unit * value, max(precision.tiny, normal / 4 if precision.flushes else 0)]
     # Maths libraries miss by an ulp or two and give up below the normal range; 16-bit results hide the former.
     parts = [max(unit, 2 * precision.wide_unit) * value, max(precision.tiny, normal)]
-    if precision.absolute and primitive in _ABSOLUTE:
+    if precision.absolute and primitive in BESIDE_ONE:
         parts.append(unit)
     if precision.fast_math:
         parts.append(_fast_math(primitive, value, x, precision.wide_unit))
@@ -121,4 +121,4 @@ def _fast_math(primitive: Elementwise, value: Array, x: Array, unit: float) -> A
         return 2 * unit * (2 + 1.173 * finite(np.abs(np.log(np.abs(value))))) * value / 4
     if primitive is each.tanh:
         return unit * 2**13 * value / 4
-    return unit * 2**2.59 / 4 if primitive in _ABSOLUTE else None
+    return unit * 2**2.59 / 4 if primitive in BESIDE_ONE else None

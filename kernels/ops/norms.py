@@ -10,7 +10,7 @@ import numpy as np
 from crossplace.kernels.declare import Fixed, op
 from crossplace.kernels.ops._common import ChannelOrder, Count, NotNegative, divide_evenly, expect_rank, expect_shape
 from crossplace.kernels.sweep.choices import Choices
-from crossplace.kernels.sweep.values import MILD, WITH_NAN
+from crossplace.kernels.sweep.values import FINITE, MILD, WITH_NAN
 from crossplace.kernels.trace.elementwise import rsqrt
 from crossplace.kernels.trace.graph import Array, Shape
 from crossplace.kernels.trace.marks import constant, with_derivative
@@ -102,10 +102,11 @@ def _batch_norm_cases(c: Choices) -> None:
     channels = c.size("the number of channels", 1)
     _channel_cases(c, channels)
     c.attr("epsilon", _EPSILONS)
-    c.attr("momentum", (0.9, 0.25, 0.0))
-    c.attr("is_test", (False, True))
-    c.floats("mean", (channels,))
-    c.floats("variance", (channels,), into=np.abs)
+    momentum, is_test = c.attr("momentum", (0.9, 0.25, 0.0)), c.attr("is_test", (False, True))
+    # With no momentum, a kernel that writes old + (1 − momentum)·(batch − old) still rounds beside old, and is honest.
+    old = FINITE if momentum or is_test else ("all zeros",)
+    c.floats("mean", (channels,), old)
+    c.floats("variance", (channels,), old, np.abs)
 
 
 @op(

@@ -60,7 +60,8 @@ def _adam_cases(*, sparse: bool = False, decays: bool = False) -> Callable[[Choi
             c.attr("lazy_mode", (False, True))
         if decays:
             c.attr("weight_decay", (0.01, 0.5, 0.0))
-        c.floats("moment1", shape)
+        # With beta1 at 0, a kernel that writes m + (1 − beta1)·(g − m) still rounds beside m, and is honest.
+        c.floats("moment1", shape, FINITE if betas[0] else ("all zeros",))
         c.floats("moment2", shape, into=np.square)
         highest = 0.99 if c.dtype == "bfloat16" else 1  # 0.999 would round to 1, and the correction divide by 0
         for slot, beta in zip(("beta1_pow", "beta2_pow"), betas):

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from crossplace.kernels.layouts import LAYOUTS
-from crossplace.kernels.sweep.choices import Key
+from crossplace.kernels.sweep.choices import RANK, Key, axis_key
 
 Options = Mapping[Key, Sequence[Any]]  # all that each choice ever offers; for a size, only its limits
 
@@ -110,6 +110,8 @@ def _edges(options: Options, key: Key) -> Iterator[Aim]:
         yield from (Aim({key: n}, elements=1) for n in range(least, min(most, 16) + 1))
         return
     yield from (Aim({key: n}, elements=1) for n in EDGES if n >= least)
+    if key == axis_key(1):  # so that the number of elements is at an edge too
+        yield from (Aim({key: n}, hoped={RANK: 1}, elements=1) for n in (31, 32, 33, 255, 257, 1025, 4097))
     for n, background in (
         (least, "varied"),
         (1, "varied"),

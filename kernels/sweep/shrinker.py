@@ -18,6 +18,7 @@ from crossplace.kernels.sweep.recipes import Recipe, Sketch
 
 _RUNGS = sorted({2, 3, 4, 5, 8, 9, 17, 65, 128, 512, 4096, 8193, 16385, 32769, 65536, 65537, *EDGES[2:]})
 _TINY = 2000  # work below which a case may miss a fault by luck, and other seeds are cheap
+_SEEDS = 4
 _READABLE = 64  # elements
 
 
@@ -45,15 +46,17 @@ class Shrinker:
                 self._squeeze()
                 for key in sorted(self.best.unplain, key=lambda key: key[0] == "size"):
                     self._lower(key)
+            if self._values_stand_in():
+                return self.shrink()
             self._find_equal_sizes()
             self.finished = True
             self.simplify_values()
         except Exhausted:
             pass
 
-    def adopt(self, recipe: Recipe) -> bool:
+    def adopt(self, recipe: Recipe, seeds: int = _SEEDS) -> bool:
         """Take this recipe if it shows the same."""
-        for seed in range(4):
+        for seed in range(seeds):
             try:
                 sketch = Sketch(recipe.but(seed=recipe.seed + seed))
                 case = sketch.case()
@@ -66,13 +69,13 @@ class Shrinker:
                 break
         return False
 
-    def _try(self, changes: Mapping[Key, Any]) -> bool:
+    def _try(self, changes: Mapping[Key, Any], seeds: int = _SEEDS) -> bool:
         recipe = self.best.recipe.but(changes)
         mark = frozenset(item for item in recipe.decisions.items() if item[1] != self.best.choices[item[0]].plainest)
         if mark in self._tried or recipe.decisions == self.best.recipe.decisions:
             return False
         self._tried.add(mark)
-        return self.adopt(recipe)
+        return self.adopt(recipe, seeds)
 
     def _reset(self, keys: Sequence[Key]) -> None:
         """All at once if that works, else each half: few trials succeed, which matters when success is a crash."""
@@ -121,6 +124,14 @@ class Shrinker:
         while high - low > 1:
             middle = (low + high) // 2
             low, high = (low, middle) if self._try(dict.fromkeys(keys, middle)) else (middle, high)
+
+    def _values_stand_in(self) -> bool:
+        """A size may be needed only to draw a rare value, which a family of values would give at once."""
+        small = {key: 2 for key, n in self._sizes().items() if n > 3}
+        keys = [key for key in self.best.choices if key[0] == "values" and "@" not in key[1]] if small else []
+        keys = [key for key in keys if key not in self.best.unplain]
+        others = ({key: family} for key in keys for family in self.best.choices[key].options[1:])
+        return any(self._try(small | other, seeds=1) for other in others)
 
     def _find_equal_sizes(self) -> None:
         sizes, kept = self._sizes(), (self.best, self.case)

@@ -7,17 +7,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from crossplace.kernels.budget.ball import finite
 from crossplace.kernels.budget.economies import NEAR_OVERFLOW, Economy, economies, lenient
 from crossplace.kernels.budget.precision import Precision, strict
 from crossplace.kernels.budget.reference import Expected, reference
+from crossplace.kernels.budget.steps import BESIDE_ONE
 from crossplace.kernels.caching import cached_property
 from crossplace.kernels.case import Case
 from crossplace.kernels.evaluate import Arithmetic, evaluate
+from crossplace.kernels.trace.elementwise import sigmoid, softplus
 from crossplace.kernels.trace.graph import Array, ancestors
 from crossplace.kernels.trace.sums import depth_of
 from crossplace.service.comparator import device
 from crossplace.service.comparator.figures import Figures, figures
-from crossplace.service.comparator.measure import Measure, distance
+from crossplace.service.comparator.measure import Measure, distance, peak
 
 _MOST_SERIAL_PRODUCTS = 2**29  # in a trial that adds one term at a time
 
@@ -154,12 +157,20 @@ class Oracle:
         # An economy that would explain an all-zero result explains nothing, unless the strict budget can hardly
         # tell zero from the reference either.
         too_wide = wide.zero_ratio <= 1 and not all(economy.explains_zero for economy in chosen)
+        if too_wide and chosen[0].name == "absolute_error":  # it is that wide for any small result, good or bad
+            nearer_than_zero = missed.max_absolute_error < peak(np.abs(finite(missed.want))) / 2
+            too_wide = not (nearer_than_zero or self._only_saturates(name))
         if too_wide and not (missed.zero_ratio <= 4 and missed.got.any()):
             doubtful = outside
         trials = (trial for economy in chosen for trial in economy.trials)
         if doubtful.any() and not any(self._really_gives(name, missed, doubtful, trial) for trial in trials):
             return None
         return Explanation(chosen, wide.budget)
+
+    def _only_saturates(self, name: str) -> bool:
+        """A sigmoid that is accurate beside 1 does give 0 far below zero. A tiny tanh has no such excuse."""
+        used = {node.primitive for node in ancestors([self.case.ladder.results[name]])}
+        return used.intersection(BESIDE_ONE) <= {sigmoid, softplus}
 
     def _really_gives(self, name: str, missed: Measure, where: Array, trial: Arithmetic) -> bool:
         """Whether working an economy through lands on this result, rather than merely as far from the reference."""

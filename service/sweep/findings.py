@@ -101,6 +101,7 @@ def _diagnosis(lead: Lead, conclusion: Conclusion) -> str | None:
     if conclusion.stale:
         return "stale data: the result holds that of the earlier call"
     common = [part for part, count in lead.diagnoses.most_common(2) if count > max(lead.count / 6, 1)]
+    common = [part for part in common if part.startswith(("every element", "only"))]  # any case can show the rest
     result, case = conclusion.sighting.result, conclusion.sighting.case
     telling = result.diagnosis and case.ladder.results[result.tensor].size > 1
     return "; ".join(common) if common and not telling else result.diagnosis

@@ -58,6 +58,19 @@ def test_a_sound_kernel_has_no_finding(sweep):
     assert report.counts["pass"] > 300
 
 
+def test_a_sigmoid_by_way_of_tanh_is_only_imprecise(sweep):
+    report = sweep("""
+        def sigmoid(x): return 0.5 + 0.5 * np.tanh(0.5 * x)
+        def sigmoid_grad(x, g): return g * sigmoid(x) * (1 - sigmoid(x))
+    """).report
+    assert {(found.verdict, found.cause) for found in report.findings} == {("warn", "absolute_error")}
+
+
+def test_a_tanh_by_way_of_exp_is_only_imprecise(sweep):
+    report = sweep("def tanh(x): return 1 - 2 / (np.exp(2 * x) + 1)").report
+    assert report.verdict == "warn" and "absolute_error" in {found.cause for found in report.findings}
+
+
 def test_a_wrong_sign_has_no_trigger(sweep, kernel_file):
     swept = sweep(TANH.replace("g * (1", "-g * (1"), effort="quick")
     found = only_fault(swept)
