@@ -18,7 +18,7 @@ from crossplace.kernels.sweep.recipes import Recipe, Sketch
 
 _RUNGS = sorted({2, 3, 4, 5, 8, 9, 17, 65, 128, 512, 4096, 8193, 16385, 32769, 65536, 65537, *EDGES[2:]})
 _TINY = 2000  # work below which a case may miss a fault by luck, and other seeds are cheap
-_SEEDS = 4
+_SEEDS = 6
 _READABLE = 64  # elements
 
 

@@ -10,6 +10,8 @@ from crossplace.kernels.trace.graph import Array, ancestors
 from crossplace.kernels.trace.sums import SCATTER
 from crossplace.service.comparator.measure import Measure
 
+REPEATS = "only the rows of repeated indices are wrong"
+
 
 def diagnose(measure: Measure, case: Case, name: str) -> str:
     """What the wrong elements of the result `name` have in common, or ""."""
@@ -54,7 +56,7 @@ def _repeats(case: Case, name: str, wrong: Array) -> str:
             uses = np.bincount(index.ravel(), minlength=len(node))
             hit = wrong.reshape(len(node), -1).any(1)
             if (uses[hit] > 1).all() and (uses == 1).any():
-                return "only the rows of repeated indices are wrong"
+                return REPEATS
     return ""
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from crossplace.kernels.sweep.triggers import essential, in_a_line
 from crossplace.service.admission import Plan, admit
+from crossplace.service.comparator.diagnosis import REPEATS
 from crossplace.service.comparator.explain import Oracle
 from crossplace.service.comparator.judge import Judge
 from crossplace.service.job import Job
@@ -100,6 +101,8 @@ def _diagnosis(lead: Lead, conclusion: Conclusion) -> str | None:
     """The smallest case may have too few elements to show a pattern that many of the others do."""
     if conclusion.stale:
         return "stale data: the result holds that of the earlier call"
+    if lead.diagnoses[REPEATS] > 1:  # few cases can show it: it takes a row that is used just once
+        return REPEATS
     common = [part for part, count in lead.diagnoses.most_common(2) if count > max(lead.count / 6, 1)]
     common = [part for part in common if part.startswith(("every element", "only"))]  # any case can show the rest
     result, case = conclusion.sighting.result, conclusion.sighting.case
@@ -115,7 +118,7 @@ def _one_fault(known: _Entry, new: _Entry) -> bool:
         return False
     if a.order != b.order and a.dtype != b.dtype:
         return False
-    if known.needs is None or new.needs is None:
+    if known.needs is None or new.needs is None or (a.tensor == b.tensor and a.dtype != b.dtype):
         return True
-    # A fault carries up to higher orders, and a coarser dtype may need a harder case to show it.
+    # A fault carries up to higher orders.
     return (a.order <= b.order and known.needs <= new.needs) or (b.order <= a.order and new.needs <= known.needs)
