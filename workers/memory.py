@@ -9,6 +9,7 @@ import os
 import time
 from concurrent.futures import Future, wait
 from contextlib import suppress
+from ctypes import c_int
 from typing import Any
 
 import psutil
@@ -22,13 +23,13 @@ class MemoryWatch:
         self.limit = limit or int(psutil.virtual_memory().total * _SHARE)
         self._with_children, self._due = with_children, 0.0
 
-    def killed_during(self, call: Future[Any], pid: Any) -> bool:
-        """Wait for the call, unless the process passes the limit. `pid.value` is 0 until it has started."""
+    def killed_during(self, call: Future[Any], pid: c_int) -> bool:
+        """Wait for the call, unless the process passes the limit."""
         while not wait([call], max(0, self._due - time.monotonic())).done and not call.cancelled():
             self._due = time.monotonic() + _PERIOD
-            with suppress(psutil.Error):
-                process = psutil.Process(pid.value or None)
-                ours = pid.value and process.ppid() == os.getpid()  # a dead one's number may have been given out again
+            with suppress(psutil.Error):  # it has not started, or has just ended
+                process = psutil.Process(pid.value)
+                ours = process.ppid() == os.getpid()  # a dead one's number may have been given out again
                 if ours and self._resident(process) > self.limit:
                     process.kill()
                     return True

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import signal
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Annotated
 
 from typer import Option
@@ -42,7 +42,6 @@ def worker(
         for file in formulas or []:
             offer_formulas(file)
         machine = OneMachine(places or [], configured_limits(limits or []))
-        with closing(Host(machine, Broker(broker), Uplink(server, token))) as host:
-            for stop in (signal.SIGTERM, signal.SIGINT):
-                signal.signal(stop, lambda *_: host.stopping.set())
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        with closing(Host(machine, Broker(broker), Uplink(server, token))) as host, suppress(KeyboardInterrupt):
             host.run()

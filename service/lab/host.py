@@ -15,7 +15,7 @@ from crossplace.service.lab.messages import Echo, Heartbeat, Offer, TaskName
 from crossplace.service.lab.parcels import Parcel, seal
 from crossplace.service.lab.roster import host_of
 from crossplace.service.lab.tasks import judge_run, run_cases
-from crossplace.service.lab.uplink import Errand, Unreachable, Uplink
+from crossplace.service.lab.uplink import Errand, ServiceFault, Unreachable, Uplink
 from crossplace.service.running import Cancelled
 from crossplace.service.venue import OneMachine
 from crossplace.workers.pool import Pool
@@ -33,7 +33,7 @@ class Host:
     def __init__(
         self, machine: OneMachine, broker: Broker, uplink: Uplink, also_runs: Callable[[str], bool] | None = None
     ) -> None:
-        self.stopping = threading.Event()
+        self._stopping = threading.Event()
         self._machine, self._broker, self._uplink, self._also_runs = machine, broker, uplink, also_runs
         self._version = version("crossplace")
         self._offers: dict[str, Offer] = {}
@@ -42,24 +42,24 @@ class Host:
         self._lock = threading.Lock()
 
     def run(self) -> None:
-        """Until `stopping` is set. Raises Refused if the service turns this host away."""
+        """Until it is closed. Raises Refused if the service turns this host away."""
         period, trouble, working = 0.5, "", False
-        while not self.stopping.is_set():
+        while not self._stopping.is_set():
             try:
                 period, trouble = self._beat(timeout=10).period, ""
                 if not working:
                     self._start_work()
                     working = True
-            except Unreachable as error:
+            except (Unreachable, ServiceFault) as error:
                 if trouble != (trouble := str(error)):
                     log.warning("waiting for the service", extra={"cause": trouble})
-            self.stopping.wait(min(period, 1) if trouble else period)
+            self._stopping.wait(min(period, 1) if trouble else period)
 
     def close(self) -> None:
         """Its tasks go to other hosts at once."""
-        self.stopping.set()
+        self._stopping.set()
         if self._held:
-            with suppress(Unreachable, Refused):
+            with suppress(Unreachable, ServiceFault, Refused):
                 self._beat(leaving=True, timeout=3)
         self._machine.close()
 
@@ -84,11 +84,11 @@ class Host:
     def _offer(self, pool: Pool, place: str) -> None:
         """In a thread of its own: a place can take minutes to start, and a heartbeat cannot wait."""
         served = False
-        while not self.stopping.is_set():
+        while not self._stopping.is_set():
             try:
                 about = pool.describe(place)
             except Exception:
-                if self.stopping.is_set():  # the pool has closed
+                if self._stopping.is_set():  # the pool has closed
                     return
                 raise
             if not served and (served := about.available or about.broken):
@@ -97,10 +97,10 @@ class Host:
             offer = Offer(about=about, host=socket.gethostname(), argument=pool.argument_of(place), served=served)
             if offer != self._offers.get(place):
                 self._offers[place] = offer
-                with suppress(Unreachable, Refused):  # else with the next heartbeat
+                with suppress(Unreachable, ServiceFault, Refused):  # else with the next heartbeat
                     self._beat(timeout=10)
                 log.info("offering a place", extra={"place": place, "state": about.reason or "available"})
-            self.stopping.wait(_LOOK_AGAIN)
+            self._stopping.wait(_LOOK_AGAIN)
 
     def _is_here(self, place: str) -> bool:
         served = [name for name, offer in self._offers.copy().items() if offer.served]
@@ -112,16 +112,16 @@ class Host:
                 return
             self._taken.add(task_id)
         try:
-            Errand(self._uplink, task_id, self.stopping.is_set).tell()
+            Errand(self._uplink, task_id, self._stopping.is_set).tell()
             self._held.add(task_id)
-            errand = Errand(self._uplink, task_id, lambda: self.stopping.is_set() or task_id not in self._held)
+            errand = Errand(self._uplink, task_id, lambda: self._stopping.is_set() or task_id not in self._held)
             errand.tell("/answer", self._answer(name, order, errand))
         except Cancelled:
             pass
-        except Refused as refusal:
+        except (Refused, ServiceFault) as refusal:
             log.warning("the service refused a task's request", extra={"task": name, "cause": str(refusal)})
         finally:
-            if not self.stopping.is_set():  # else `close` hands it back
+            if not self._stopping.is_set():  # else `close` hands it back
                 self._held.discard(task_id)
             self._taken.discard(task_id)
 

@@ -102,6 +102,9 @@ class Hub:
         """None if the judge that calls has been relieved of its run."""
         return self.dispatch.add(Task("call", call.order, partial(self._route, call), task_id, call.parent), host)
 
+    def failed_call(self, place: str, why: str) -> Parcel:
+        return seal(Reply(about=unavailable(self.glance(place), why, broken=True)), self.transit)
+
     def _announced(self, place: str) -> str | None:
         """None for a place that is left to this machine."""
         offers = self.roster.offers

@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from crossplace.kernels.case import Case
 from crossplace.service.lab.cases import SentCase
-from crossplace.service.lab.messages import Call, CallOrder, JudgeOrder, Reply, unavailable
+from crossplace.service.lab.messages import Call, CallOrder, JudgeOrder, Reply
 from crossplace.service.lab.parcels import Parcel, seal, unseal
 from crossplace.service.lab.uplink import Errand
 from crossplace.workers.place import Description, Outcome, Terms
@@ -43,7 +43,4 @@ class LabPlaces:
         path = f"{errand.uplink.path}/calls/{uuid.uuid4().hex}"
         while (answer := errand.insist("PUT", path, call)) == b"null":
             pass
-        parcel = Parcel.model_validate_json(answer)
-        if parcel.failure is not None:
-            return Reply(about=unavailable(Description(place), parcel.failure, broken=True))
-        return unseal(Reply, parcel, errand)
+        return unseal(Reply, Parcel.model_validate_json(answer), errand)

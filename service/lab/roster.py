@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import logging
+import math
 import time
 from collections.abc import Collection
 from contextlib import suppress
@@ -52,7 +53,7 @@ class Roster:
             self._hosts.pop(host, None)
             return
         if host not in self._hosts:
-            log.info("a host joined", extra={"host": host, "places": ",".join(o.about.name for o in beat.offers)})
+            log.info("a host joined", extra={"host": host})
         self._hosts[host] = now
         for offer in beat.offers:
             self._note(offer, now)
@@ -89,10 +90,10 @@ class Roster:
         known = self._places.get(name)
         if known and known.offer.served and not offer.served and not self.is_gone(name):
             return  # another host has it
-        saved = known.saved if known else -_SAVED_EVERY
+        saved = known.saved if known else -math.inf
         if not known or known.offer.served != offer.served or now > saved + _SAVED_EVERY:
-            saved = -_SAVED_EVERY
+            saved = -math.inf
             with suppress(*OUTAGES):  # the next heartbeat tries again
-                self._store.keep(name, offer.model_dump(mode="json"))
+                self._store.keep(name, offer.model_dump(mode="json", exclude={"about": {"bare"}}))
                 saved = now
         self._places[name] = _Known(offer, now, saved)

@@ -71,7 +71,8 @@ def lab_routes(hub: Hub) -> APIRouter:
     @router.put("/hosts/{host}/calls/{task_id}")
     async def call(host: str, task_id: str, request: Request) -> Parcel | None:
         """Null if there is no answer yet: the same request then waits again."""
-        if not (task := hub.call(task_id, host, await _read(request, Call))):
+        asked = await _read(request, Call)
+        if not (task := hub.call(task_id, host, asked)):
             raise _not_yours()
         await asyncio.wait([asyncio.wrap_future(task.answer)], timeout=_POLL_SECONDS)
         if not task.answer.done():
@@ -79,7 +80,7 @@ def lab_routes(hub: Hub) -> APIRouter:
         dispatch.remove(task_id)
         if (reply := task.answer.result()) is None:
             raise _not_yours()
-        return reply
+        return reply if reply.failure is None else await run_in_threadpool(hub.failed_call, asked.place, reply.failure)
 
     @router.put("/bundles/{digest}")
     async def put_bundle(digest: Digest, request: Request) -> None:

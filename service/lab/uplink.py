@@ -18,11 +18,15 @@ from crossplace.service.lab.parcels import Bundle
 from crossplace.service.running import Cancelled
 
 _PAUSE = 0.5  # seconds before another try
-_PASSING = (502, 503, 504, 507)
+_PASSING = (502, 503, 504)
 
 
 class Unreachable(Exception):
     """For now."""
+
+
+class ServiceFault(Exception):
+    """The same request would only fail again."""
 
 
 class Uplink:
@@ -51,11 +55,12 @@ class Uplink:
             raise Unreachable(f"cannot reach {self.address}: {error!r}") from None
         if answer.status_code == 410:
             raise Cancelled
-        if answer.status_code in _PASSING:
-            raise Unreachable(f"{self.address} answered {answer.status_code}: {complaint(answer)}")
-        if not answer.is_success:
-            raise Refused("", f"{self.address} answered {answer.status_code}: {complaint(answer)}")
-        return answer.content
+        if answer.is_success:
+            return answer.content
+        said = f"{self.address} answered {answer.status_code}: {complaint(answer)}"
+        if answer.is_server_error:
+            raise (Unreachable if answer.status_code in _PASSING else ServiceFault)(said)
+        raise Refused("", said)
 
 
 @dataclass(frozen=True)

@@ -154,7 +154,8 @@ class Gate:
             f"    pathlib.Path({str(self._entered)!r} + f'-{{os.getpid()}}').touch()\n"
             f"    while not pathlib.Path({str(self._opened)!r}).exists():\n"
             "        time.sleep(0.02)\n"
-            "    return np.tanh(x)\n"
+            "    return np.tanh(x)\n\n"
+            "def square(x):\n    return x * x\n"
         )
 
     def wait_until_entered(self):

@@ -19,6 +19,7 @@ def bearer(token):
         ({"Host": "LOCALHOST:9000", "Origin": "http://localhost:9000", "Sec-Fetch-Site": "same-origin"}, True, True),
         ({"Host": "[::1]:8000"}, True, True),
         ({"Host": "rebound.example"}, False, False),
+        ({"Host": "[", "Accept": "text/html"}, False, False),
         ({"Host": "127.0.0.1.example:8000", "Origin": "http://127.0.0.1.example:8000"}, False, False),
         ({"Origin": "https://elsewhere.example"}, False, False),
         ({"Origin": "http://127.0.0.1:1"}, False, False),

@@ -68,19 +68,23 @@ def test_a_place_outlives_a_stopped_worker_and_nothing_waits_for_ever_on_a_lost_
     assert not service.places()["gated"]["available"]
 
 
-def test_what_waits_at_the_broker_is_json_and_survives_its_loss(new_lab, board):
+def test_a_call_waits_as_json_survives_the_brokers_loss_and_passes_a_stuck_sweep(new_lab, gate):
     service = new_lab.start_service()
-    (worker,) = new_lab.start_workers(["--place", board.file])
+    (worker,) = new_lab.start_workers(["--place", gate.file])
     worker.close()
-    job_id = service.submit(op="square", order=0, places=["board"], inputs={"x": {"shape": [300, 300]}})
+    job_id = service.submit(op="square", order=0, places=["gated"], inputs={"x": {"shape": [300, 300]}})
     with Redis.from_url(new_lab.broker) as broker:
-        message = json.loads(until(lambda: broker.lindex("crossplace.place.job.board", 0)))
+        message = json.loads(until(lambda: broker.lindex("crossplace.place.job.gated", 0)))
         broker.flushdb()
     assert message["content-type"] == "application/json"
     order = json.loads(b64decode(message["body"]))[0][2]
     assert (order["inline"], order["digest"]) == ("", None)  # a generated input goes as its seed
-    new_lab.start_workers(["--place", board.file])
+    new_lab.start_workers(["--place", gate.file])
     assert service.report(job_id)["verdict"] == "pass"
+
+    service.http.post("/v1/sweeps", json={"ops": ["tanh"], "places": ["gated"]}).raise_for_status()
+    gate.wait_until_entered()
+    assert service.check(op="square", order=0, places=["gated"])["verdict"] == "pass"
 
 
 def test_a_custom_op_runs_where_its_file_is_and_a_worker_needs_its_token(new_lab, tmp_path):
