@@ -34,6 +34,8 @@ def aims(options: Options, together: Sequence[tuple[Key, Key]], quick: bool, dic
     """`together` are the pairs of choices that some case makes both of. Small cases come first."""
     sizes = _of_kind(options, "size")
     yield Aim(again=True, every_order=True, elements=30)
+    for pattern, key in itertools.product(_of_kind(options, "indices"), sizes):  # some rows used once, and some twice
+        yield from (Aim({key: 12, pattern: "random"}, elements=4) for _ in range(0 if quick else 3))
     if quick:
         yield from _quick(options, sizes, dice)
         return
