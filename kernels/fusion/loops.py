@@ -1,7 +1,7 @@
 """One loop over rows and columns, as source that C and CUDA share.
 
 A row is passed over once for each reduction that must end before the next step can start. A backend defines
-`EACH_COLUMN(reductions)` … `END`, `ACROSS(how, name)` and `STORE_ONCE`, and says which rows a block takes.
+the loops `EACH_ROW`, `EACH_TILE` and `EACH_COLUMN(reductions)`, and `across_sum` and `across_max` to join its threads.
 """
 
 from __future__ import annotations

@@ -38,23 +38,29 @@ def available() -> bool:
     return True
 
 
+def source_of(loop: Loop) -> str:
+    pointers = "".join(f"{kind} *__restrict__ p{i}, " for i, kind in enumerate(loop.types))
+    return (
+        _PRELUDE
+        + f"""extern "C" __global__ void __launch_bounds__({_THREADS}) run(
+        {pointers}double *constants, double *failures, double *scratch, long rows, long columns, long total) {{
+        const long block = blockIdx.x;
+        scratch += block * {loop.scratch_rows} * columns;
+        {loop.source}
+    }}"""
+    )
+
+
 @cache
 def _compiled(cupy: ModuleType, source: str) -> Any:
-    return cupy.RawKernel(_PRELUDE + source, "run", options=("--fmad=false",))
+    return cupy.RawKernel(source, "run", options=("--fmad=false",))
 
 
 def launch(loop: Loop) -> bool:
     """Whether any of its masks held a true element."""
     each = loop.scratch_rows * loop.columns
     blocks = max(1, min(loop.rows, _BLOCKS, _MOST_SCRATCH // max(each, 1)))
-    pointers = "".join(f"{kind} *__restrict__ p{i}, " for i, kind in enumerate(loop.types))
-    source = f"""extern "C" __global__ void __launch_bounds__({_THREADS}) run(
-        {pointers}double *constants, double *failures, double *scratch, long rows, long columns, long total) {{
-        const long block = blockIdx.x;
-        scratch += block * {loop.scratch_rows} * columns;
-        {loop.source}
-    }}"""
     arrays, counts = loop.allocate(blocks), map(np.int64, (loop.rows, loop.columns, loop.total))
-    _compiled(loop.xp, source)((blocks,), (_THREADS,), (*arrays, loop.xp.empty(blocks * each + 1), *counts))
+    _compiled(loop.xp, source_of(loop))((blocks,), (_THREADS,), (*arrays, loop.xp.empty(blocks * each + 1), *counts))
     loop.finish()
     return bool(arrays[-1].any())

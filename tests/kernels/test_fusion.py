@@ -1,13 +1,18 @@
 """The compiled path is generated from the NumPy one, and must give what it gives."""
 
+import subprocess
+
 import numpy as np
 import pytest
 
 from crossplace.kernels.budget.reference import Expected
 from crossplace.kernels.catalogue import built_in
-from crossplace.kernels.fusion import on_cpu
+from crossplace.kernels.fusion import on_cpu, on_gpu
 from crossplace.service.comparator.figures import figures
 from crossplace.service.comparator.measure import Measure
+from crossplace.workers.native.build import find_compiler
+from crossplace.workers.native.sources import CUDA
+from crossplace.workers.place import Absent
 
 pytestmark = pytest.mark.skipif(not on_cpu.available(), reason="there is no C compiler")
 # One or two of each family: every op costs a few compilations.
@@ -41,6 +46,21 @@ def test_lenient_budgets(both_ways, economy):
 
 def test_a_product_of_operands_too_small_to_square_in_float32(both_ways):
     both_ways(op="matmul", inputs={"x": ROWS * np.float32(1e-25), "y": ROWS.T * np.float32(1e10)}, order=0)
+
+
+def test_the_same_loops_compile_as_cuda(both_ways, monkeypatch, tmp_path):
+    try:
+        nvcc = find_compiler(CUDA).command
+    except Absent as absence:
+        pytest.skip(str(absence))
+    sources, launch = [], on_cpu.launch
+    monkeypatch.setattr(on_cpu, "launch", lambda loop: sources.append(on_gpu.source_of(loop)) or launch(loop))
+    both_ways(op="layer_norm", dtype="float64")
+    both_ways(op="softmax", inputs={"x": np.where(ROWS > 1, -np.inf, ROWS)})
+    for source in sorted(sources, key=len)[-2:]:
+        (tmp_path / "loop.cu").write_text(source)
+        done = subprocess.run([*nvcc, "-arch=sm_90", "-cubin", "loop.cu"], cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.parametrize("size", [1000, 2**20 + 77])
