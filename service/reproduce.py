@@ -33,6 +33,8 @@ def pytest_file(plan: Plan, result: Result, kernel_file: str | None) -> str:
     ):
         job = plan.job.model_dump(mode="json", exclude_defaults=True)
         places = [] if result.place in plan.recorded else ["--place", kernel_file or result.place]
+        formula = case.program.single and case.program.single.op.source
+        places += ["--place", formula[0]] if formula and formula[0] != kernel_file else []
         return _filled("with_crossplace", f"{about}PLACE = {places!r}\nJOB = {pprint.pformat(job, sort_dicts=False)}")
 
     earlier = [_call(before, order) for before in plan.after for order in range(before.program.order + 1)]

@@ -59,8 +59,8 @@ class SweepPlan:
 def _highest(op: Op, about: Description) -> int | None:
     if op.bare:
         return (about.ops or {}).get(op.name) if op.bare in about.bare else None
-    if about.ops is None or (op.source and about.users_code and op.name not in about.ops and not about.attributes):
-        return op.max_order  # a compiled file cannot list an op whose formula is in another file
+    if about.ops is None or (op.source and about.users_code and op.name not in (*about.ops, *about.formulas)):
+        return op.max_order  # a file cannot list an op whose formula is in another file
     return about.ops.get(op.name)
 
 
@@ -71,6 +71,8 @@ def _part(op: Op, dtype: str, order: int, places: Mapping[str, Description]) -> 
         highest = _highest(op, about)
         if not about.available:
             lacking[place] = 0, about.reason
+        elif highest is None and op.name in about.formulas:
+            continue  # it gives the formula, for another file's kernel
         elif highest is None or dtype not in about.dtypes:
             lacking[place] = 0, f"{place} has no {op.name if highest is None else dtype}"
         else:

@@ -31,6 +31,23 @@ def test_a_saved_job_shows_the_fault_again(run, tmp_path):
     assert json.loads(run("sweep", "--place", "mine.py", "--effort", "quick", "--json").stdout)["verdict"] == "fail"
 
 
+def test_a_compiled_kernel_against_a_formula_in_another_file(run, tmp_path):
+    (tmp_path / "formulas.py").write_text("import crossplace\n@crossplace.op\ndef cube(x):\n    return x * x * x\n")
+    kernel = """#include "crossplace.h"
+    CP_KERNEL(cube) {
+      cp_view<float> x = call->in[0], out = call->out[0];
+      for (int64_t i = 0; i < x.size; i++) out[i] = x[i] * x[i] * POWER;
+      return CP_OK;
+    }"""
+    (tmp_path / "mine.cc").write_text(kernel.replace("POWER", "3"))
+    done = run("sweep", "--place", "formulas.py", "--place", "mine.cc", "--effort", "quick", "--save", "found")
+    assert done.stdout.startswith("fail  cube on mine, order 0") and "on formulas:" not in done.stdout
+    test = [sys.executable, "-m", "pytest", "-q", "found"]
+    assert "beyond any rounding" in subprocess.run(test, cwd=tmp_path, capture_output=True, text=True).stdout
+    (tmp_path / "mine.cc").write_text(kernel.replace("POWER", "x[i]"))
+    assert subprocess.run(test, cwd=tmp_path, capture_output=True).returncode == 0
+
+
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
