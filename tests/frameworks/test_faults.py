@@ -21,6 +21,10 @@ def silu(x):
     return x / (1 + mp.exp(-x))
 
 
+def gelu_by_tanh(x):
+    return x / 2 * (1 + mp.tanh(mp.sqrt(2 / mp.pi) * (x + 0.044715 * x**3)))
+
+
 # By job: a result, and its first element.
 RIGHT = {
     "torch_layer_norm_third_order": ("x@grad3", lambda: mp.diff(lambda x: standardised([x, 1, 3]), 0, 3)),
@@ -28,6 +32,8 @@ RIGHT = {
     "torch_batch_norm_strided_variance": ("x@grad", lambda: 1 / mp.sqrt(3 + 1)),
     "torch_pow_zero_exponent": ("y@grad2", lambda: mp.diff(mp.power, (2, 0), (1, 1))),
     "torch_layer_norm_float16_overflow": ("x@grad2", lambda: mp.diff(lambda x: standardised([x]), 1, 2)),
+    "torch_gelu_third_order": ("x@grad3", lambda: mp.diff(gelu_by_tanh, -30, 3)),
+    "torch_group_norm_channels_last": ("out", lambda: standardised([10000, 10001])),
     "paddle_cross_entropy_stops_at_64": ("out", lambda: mp.log(1 + mp.exp(100))),
     "paddle_log_softmax_stops_at_64": ("out", lambda: -mp.log(1 + mp.exp(100))),
     "paddle_softmax_stops_at_64": ("out", lambda: 1 / (1 + mp.exp(80))),
