@@ -6,7 +6,6 @@ from typing import Any
 
 from fastapi import APIRouter, HTTPException, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from sqlalchemy import select
 
 from crossplace.kernels.catalogue import all_ops
 from crossplace.service import metrics
@@ -31,8 +30,7 @@ def get_ops() -> list[dict[str, Any]]:
 @router.get("/healthz")
 def health(service: Service) -> dict[str, str]:
     """200 while the database answers, and in a lab the broker too."""
-    with service.store.engine.connect() as db:
-        db.execute(select(1))
+    service.store.ping()
     if trouble := service.venue.trouble():
         raise HTTPException(503, trouble)
     return {"status": "ok"}

@@ -24,6 +24,7 @@ from crossplace.service.lab.transit import Transit
 from crossplace.service.lab.uplink import Uplink
 from crossplace.service.parsing import parse_job, parse_json, parse_sweep
 from crossplace.service.running import Cancelled
+from crossplace.service.store.database import OUTAGES
 from crossplace.service.store.store import Store
 from crossplace.service.venue import OneMachine, Unjudged
 from crossplace.workers.place import Description
@@ -41,6 +42,7 @@ class Hub:
 
     def __init__(self, store: Store, machine: OneMachine, broker: Broker, uplink: Uplink, address: str) -> None:
         self.limits, self._machine, self._broker, self._address = machine.limits, machine, broker, address
+        self._store = store
         self.roster = Roster(store.announced, self.limits)
         self.dispatch = Dispatch(self.limits.host_timeout)
         self.transit = Transit(store.folder / "transit")
@@ -72,7 +74,7 @@ class Hub:
         return offer.argument if offer else self._machine.argument_of(name)
 
     def trouble(self) -> str | None:
-        return "the broker does not answer, so jobs stay queued." if self._broker_down else None
+        return "the broker does not answer, so jobs wait." if self._broker_down else None
 
     def close(self) -> None:
         self._closed.set()
@@ -140,6 +142,7 @@ class Hub:
                 if time.monotonic() > chores:
                     chores = time.monotonic() + _TICK
                     self._advertise()
+                    self._look_at_database()
                     self.transit.tidy(self.dispatch.bundles())
                 for queue, task in [] if self._broker_down else self.dispatch.to_send():
                     self._broker.send(queue, task.name, task.id, task.order)
@@ -154,9 +157,15 @@ class Hub:
             if not self._broker_down:
                 log.warning("waiting for the broker", extra={"cause": str(error)})
             self._broker_down = True
-            self.roster.note_broker_down()
+            self.roster.excuse_silence()
         else:
             self._broker_down = False
+
+    def _look_at_database(self) -> None:
+        try:
+            self._store.ping()
+        except OUTAGES:  # no worker's token can be checked, so no heartbeat gets in
+            self.roster.excuse_silence()
 
 
 def _names_custom_op(job: Job) -> bool:

@@ -41,7 +41,7 @@ class Roster:
         self._store, self._limits = store, limits
         self._hosts: dict[str, float] = {}  # when each was last heard
         self._places: dict[str, _Known] = {}
-        self._deaf_until = now = time.monotonic()
+        self._excused = now = time.monotonic()
         for fields, age in store.recent(_REMEMBERED):
             with suppress(ValidationError):  # another release wrote it
                 offer = Offer.model_validate(fields)
@@ -58,9 +58,9 @@ class Roster:
         for offer in beat.offers:
             self._note(offer, now)
 
-    def note_broker_down(self) -> None:
-        """Hosts cannot listen meanwhile, so that time does not count against them."""
-        self._deaf_until = time.monotonic()
+    def excuse_silence(self) -> None:
+        """The time up to now does not count against any host."""
+        self._excused = time.monotonic()
 
     @property
     def hosts(self) -> int:
@@ -83,7 +83,7 @@ class Roster:
         return dataclasses.replace(about, ran=about.ran | {"host": self._places[announced].offer.host})
 
     def is_gone(self, announced: str) -> bool:
-        return time.monotonic() > max(self._places[announced].heard, self._deaf_until) + self._limits.host_wait
+        return time.monotonic() > max(self._places[announced].heard, self._excused) + self._limits.host_wait
 
     def _note(self, offer: Offer, now: float) -> None:
         name = offer.about.name

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from sqlalchemy import select
+
 from crossplace.kernels.errors import Refused
 from crossplace.service.store.announced import AnnouncedStore
 from crossplace.service.store.blobs import Blobs
@@ -31,6 +33,10 @@ class Store:
         self.cells = CellStore(self.engine)
         self.tokens = TokenStore(self.engine)
         self.announced = AnnouncedStore(self.engine)
+
+    def ping(self) -> None:
+        with self.engine.connect() as db:
+            db.execute(select(1))
 
     def close(self) -> None:
         self.engine.dispose()

@@ -8,10 +8,9 @@ import signal
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
-import psutil
 import pytest
 from backing import free_port
 from processes import Service, until
@@ -28,7 +27,8 @@ import numpy as np
 def tanh(x):
     busy = pathlib.Path(__file__).with_name(f"busy-{os.getpid()}")
     busy.touch()
-    time.sleep(0.1)
+    while busy.with_name("hold").exists():
+        time.sleep(0.02)
     busy.unlink(missing_ok=True)
     return np.tanh(x) if x.size < 100 else np.zeros_like(x)
 """
@@ -62,11 +62,9 @@ class OneMachine:
         return until(found)
 
     def kill_a_place(self):
-        with suppress(psutil.NoSuchProcess):
-            self.busy_place().kill()
+        self.busy_place().kill()
 
     def kill_the_service(self):
-        self.busy_place()
         self.service.kill()
         self.start_service()
 
@@ -90,7 +88,6 @@ class TwoWorkers(OneMachine):
         return self.workers[0]
 
     def kill_a_worker(self):
-        self.busy_place()
         victim = next(self.victims)
         self.workers[victim].kill()
         (self.workers[victim],) = self.lab.start_workers(self.workers[victim].flags[2:])
@@ -100,7 +97,6 @@ class TwoWorkers(OneMachine):
         self.redis.start()
 
     def restart_postgres(self):
-        self.busy_place()
         self.postgres.stop()
         self.postgres.start()
 
@@ -124,9 +120,12 @@ def test_every_acknowledged_job_ends_once_with_the_right_verdict(setup):
     with Client(setup.service.url, patience=200) as client, ThreadPoolExecutor(2 * JOBS_PER_FAULT) as clients:
         client.ops()
         for first, fault in zip(range(0, JOBS, JOBS_PER_FAULT), itertools.cycle(setup.faults)):
+            (hold := setup.folder / "hold").touch()  # so that each fault finds a case running
             batch = [clients.submit(check, number) for number in range(first, min(first + JOBS_PER_FAULT, JOBS))]
             checks += batch
+            setup.busy_place()
             fault()
+            hold.unlink()
             faults[fault.__name__] += 1
             list(itertools.islice(as_completed(batch), len(batch) * 3 // 4))  # the rest may meet the next fault too
         reports = [check.result() for check in checks]
