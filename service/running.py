@@ -13,6 +13,7 @@ from crossplace.workers.pool import Places
 
 Value = TypeVar("Value")
 PLAIN = Terms()
+_BRIEFLY = Terms(time_limit=10)  # a hang is not waited out twice
 
 
 class Cancelled(Exception):
@@ -55,12 +56,12 @@ class Runner:
         return found
 
     def located(self, place: str, case: Case, outcome: Outcome) -> Outcome:
-        """A crash takes every order's results with it, so get back those of the orders that do not crash."""
-        if outcome.ending != "crash":
+        """A crash or a hang takes every order's results with it, so get back those of the orders below it."""
+        if outcome.ending not in ("crash", "hang"):
             return outcome
-        found = outcome
+        found, terms = outcome, _BRIEFLY if outcome.ending == "hang" else PLAIN
         for order in range(case.program.order):
-            (below,) = self.run_all(place, [case.up_to(order)])
+            (below,) = self.run_all(place, [case.up_to(order)], terms)
             if below.errors:
                 break
             below.ending = outcome.ending

@@ -186,6 +186,12 @@ def test_a_hang_ends_the_op(sweep):
     assert report.counts["pass"] == 0
 
 
+def test_a_hang_is_laid_at_its_own_order(sweep):
+    source = TANH.replace("return g * (1 - np.tanh(x) ** 2)", "while True: pass")
+    (found,) = sweep(source, time_limit=1, effort="quick").report.findings
+    assert (found.cause, found.order, found.job["order"]) == ("hang", 1, 1)
+
+
 def test_results_that_differ_between_runs(sweep):
     source = """
         CALLS = [0]
