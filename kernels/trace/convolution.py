@@ -14,12 +14,13 @@ import numpy as np
 from crossplace.kernels.trace.graph import Array, Node, make
 from crossplace.kernels.trace.sums import FOLD, SUM, UNFOLD, Multiply, Product, Window, tiled_matmul
 
-_AT_ONCE = 2**20  # elements in the patches of the samples that are taken together
+# Elements in the patches of the samples that are taken together. A GPU pays for each launch.
+_ON_CPU, _ON_GPU = 2**20, 2**26
 
 
-def _samples(batch: int, each: int) -> Iterator[slice]:
-    step = max(1, _AT_ONCE // max(each, 1))
-    return (slice(start, start + step) for start in range(0, max(batch, 1), step))
+def _samples(x: Array, each: int) -> Iterator[slice]:
+    step = max(1, (_ON_CPU if isinstance(x, np.ndarray) else _ON_GPU) // max(each, 1))
+    return (slice(start, start + step) for start in range(0, max(len(x), 1), step))
 
 
 def _patches(x: Array, window: Window, groups: int) -> Array:
@@ -40,14 +41,14 @@ def _taps(window: Window) -> int:
 
 
 def _output(x: Array, w: Array, window: Window, groups: int, multiply: Multiply = tiled_matmul) -> Array:
-    samples = _samples(len(x), x.shape[1] * _taps(window))
+    samples = _samples(x, x.shape[1] * _taps(window))
     parts = [multiply(_rows(w, groups), _patches(x[some], window, groups)) for some in samples]
     return np.concatenate(parts).reshape(len(x), len(w), *window.positions)
 
 
 def _of_input(y: Array, w: Array, window: Window, groups: int, multiply: Multiply = tiled_matmul) -> Array:
     channels, parts = groups * w.shape[1], []
-    for some in _samples(len(y), channels * _taps(window)):
+    for some in _samples(y, channels * _taps(window)):
         patches = multiply(_rows(w, groups).swapaxes(-1, -2), _grouped(y[some], groups))
         parts.append(FOLD.compute(patches.reshape(len(patches), channels, *window.size, *window.positions), window))
     return np.concatenate(parts)
@@ -55,7 +56,7 @@ def _of_input(y: Array, w: Array, window: Window, groups: int, multiply: Multipl
 
 def _of_filter(x: Array, y: Array, window: Window, groups: int, multiply: Multiply = tiled_matmul) -> Array:
     shape, parts = (y.shape[1], x.shape[1] // groups, *window.size), []
-    for some in _samples(len(x), max(x.shape[1] * _taps(window), math.prod(shape))):
+    for some in _samples(x, max(x.shape[1] * _taps(window), math.prod(shape))):
         each = multiply(_grouped(y[some], groups), _patches(x[some], window, groups).swapaxes(-1, -2))
         ones = np.ones_like(each, shape=(1, len(each)))
         parts.append(multiply(ones, each.reshape(len(each), math.prod(shape))))
