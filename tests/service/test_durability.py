@@ -8,6 +8,7 @@ import pytest
 from processes import is_alive, until
 
 GATED = {"op": "tanh", "order": 0, "places": ["cpu", "gated"]}
+SWEEP = {"ops": ["relu", "tanh"], "dtypes": ["float32"], "order": 0, "places": ["cpu", "gated"], "effort": "quick"}
 
 
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM], ids=lambda stop: stop.name)
@@ -74,3 +75,41 @@ def test_cancelled_jobs_stay_cancelled(start_service, gate):
     for job_id in (running, queued):
         report = service.report(job_id)
         assert (report["state"], report["verdict"], report["results"]) == ("cancelled", None, [])
+
+
+def test_a_stuck_sweep_shows_its_progress_holds_up_no_job_and_can_be_cancelled(start_service, tmp_path):
+    entered, kernel = tmp_path / "entered", tmp_path / "gated.py"
+    kernel.write_text(
+        "import numpy, time\ndef square(x):\n    return x * x\n"
+        f"def tanh(x):\n    open({str(entered)!r}, 'w')\n    time.sleep(3600)\n"
+    )
+    service = start_service("--place", kernel)
+    posted = service.http.post("/v1/sweeps", json=SWEEP | {"ops": ["square", "tanh"], "places": ["gated"]})
+    assert (posted.status_code, posted.json()["state"]) == (202, "queued")
+    location = posted.headers["Location"]
+    while not entered.exists():
+        assert service.http.get(location, params={"wait": 0.05}).json()["state"] in ("queued", "running")
+
+    assert service.check(op="square", order=0, places=["gated"])["verdict"] == "pass"
+    running = service.http.get(location).json()
+    assert (running["state"], running["verdict"], running["progress"]["total"]) == ("running", None, 2)
+    assert service.http.post(f"{location}/cancel").json() == running | {"state": "cancelled"}
+
+
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM], ids=lambda stop: stop.name)
+def test_an_unfinished_sweep_resumes(start_service, gate, stop):
+    first = start_service("--place", gate.file)
+    location = first.http.post("/v1/sweeps", json=SWEEP).headers["Location"]
+    gate.wait_until_entered()
+    first.process.send_signal(stop)
+    first.process.wait(60)
+
+    gate.open()
+    report = start_service("--place", gate.file).http.get(location, params={"wait": 200}).json()
+    assert (report["state"], report["verdict"], report["findings"]) == ("done", "pass", [])
+    assert sorted((cell["op"], cell["place"], cell["verdict"]) for cell in report["cells"]) == [
+        ("relu", "cpu", "pass"),
+        ("relu", "gated", "skipped"),
+        ("tanh", "cpu", "pass"),
+        ("tanh", "gated", "pass"),
+    ]
