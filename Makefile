@@ -12,7 +12,7 @@ serve: $(VENV)/.installed
 	$(BIN)/crossplace serve $(ARGS)
 
 test: $(VENV)/.installed-frameworks
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 # Any finding that is not a confirmed fault of the framework fails. JAX compiles every case, so it gets fewer.
 JAX_OPS := tanh gelu pow divide sum logsumexp softmax matmul conv2d max_pool2d layer_norm attention embedding
