@@ -72,7 +72,7 @@ def test_a_key_is_taken_once_for_each_kind(store):
 def test_pruning_spares_failures_and_recent_jobs_longest_and_every_verdict(store):
     verdicts = {"old failure": "fail", "old": "pass", "shares": "pass", "middle": "warn", "new": "pass"}
     for value, (job_id, verdict) in enumerate(verdicts.items()):
-        array = np.full(1000, 2.0 if job_id == "new" else value)  # "shares" and "new" have one file
+        array = np.full(1000, 2 if job_id == "new" else value)  # "shares" and "new" have one file
         store.jobs.finish(done(queue(store, job_id), verdict), {"cpu": {"out": array}}, {})
     size = store.jobs.tensor_files("old")["cpu", "out"].stat().st_size
     stray, young = (store.blobs.path(store.blobs.put(np.full(1000, value)).digest) for value in (8.0, 9.0))
