@@ -46,7 +46,8 @@ class SweepPlan:
         present = [about for about in places.values() if about.available] or list(places.values())
         for op in self.ops or all_ops():
             having = [about for about in present if _highest(op, about) is not None]
-            if not having and not self.ops:
+            listed = any(about.ops is None or op.name in (*about.ops, *about.formulas) for about in present)
+            if not (having and listed) and not self.ops:
                 continue
             offered = [dtype for dtype in op.dtypes if any(dtype in about.dtypes for about in having)]
             dtypes = [dtype for dtype in self.sweep.dtypes if dtype in op.dtypes] if self.sweep.dtypes else offered
