@@ -27,6 +27,7 @@ class Format:
         return 2.0**-self.bits
 
 
+@cache
 def numpy_dtype(name: str) -> np.dtype[Any]:
     if name != "bfloat16":
         return np.dtype(name)

@@ -120,9 +120,9 @@ def _program(job: Job, draft: Draft, tensors: dict[str, Tensor], each_step: froz
 
 
 def _check_cost(ladder: Ladder, job: Job, limits: Limits) -> None:
-    for node in ladder.nodes:
-        with within("inputs"):
-            check_size(tuple(n for n in node.shape if n != 1), limits, "they give a tensor whose ")
+    with within("inputs"):
+        for shape in dict.fromkeys(node.shape for node in ladder.nodes):
+            check_size(tuple(n for n in shape if n != 1), limits, "they give a tensor whose ")
     elements = sum(node.size for node in (*ladder.arguments.values(), *ladder.results.values()))
     arithmetic = sum(node.size * depth_of(node) for node in ladder.nodes)
     runs = job.steps * job.repeat

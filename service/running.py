@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
@@ -14,6 +15,11 @@ from crossplace.workers.pool import Places
 Value = TypeVar("Value")
 PLAIN = Terms()
 _BRIEFLY = Terms(time_limit=10)  # a hang is not waited out twice
+
+
+def hand_over() -> None:
+    """Let the threads that send cases run now. Else they get the interpreter only 5 ms into whatever comes next."""
+    time.sleep(0.0004)
 
 
 class Cancelled(Exception):
@@ -47,6 +53,7 @@ class Runner:
         for each in (*after, case):
             each.arrays()  # drawn once, not by each place
         futures = [self.pool.submit(place, [*after, case], PLAIN) for place in places]
+        hand_over()
         meanwhile()
         found = {}
         for place, (*earlier, last) in zip(places, self.gather(futures)):

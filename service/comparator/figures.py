@@ -31,9 +31,7 @@ def figures(got: Array, expected: Expected, dtype: str, xp: ModuleType = np) -> 
     """None if the tensor is empty or anything in it is not finite. Use it under np.errstate(all="ignore")."""
     if not got.size:
         return None
-    flat = [
-        x.reshape(-1) for x in (xp.asarray(got.astype(np.float32) if got.dtype.name == "bfloat16" else got), *expected)
-    ]
+    flat = [x.reshape(-1) for x in (xp.asarray(got.astype(np.float32) if got.dtype.kind == "V" else got), *expected)]
     start, stop = 0, got.size
     if pays(got.size, xp):
         rows = _by_row(flat, dtype, xp)

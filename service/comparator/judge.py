@@ -58,7 +58,7 @@ class Judge:
         got = outcome.tensors.get(name)
         if got is None and name in case.ladder.gradients and not outcome.description.partial:
             return np.zeros(shape, numpy_dtype(case.dtype))
-        return got if got is not None and got.shape == shape and got.dtype.name == case.dtype_of(name) else None
+        return got if got is not None and got.shape == shape and got.dtype == numpy_dtype(case.dtype_of(name)) else None
 
     def explanation(self, name: str, outcome: Outcome, measure: Measure) -> Explanation | None:
         favoured = {*self.criteria.allow, outcome.description.economy or ""}

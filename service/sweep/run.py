@@ -14,7 +14,7 @@ from crossplace.service.admission import Plan
 from crossplace.service.comparator.explain import Oracle
 from crossplace.service.pipeline import Checked
 from crossplace.service.report import Result
-from crossplace.service.running import Cancelled, Runner
+from crossplace.service.running import Cancelled, Runner, hand_over
 from crossplace.service.sweep.admission import Part, SweepPlan
 from crossplace.service.sweep.bench import Bench
 from crossplace.service.sweep.findings import Findings
@@ -83,8 +83,10 @@ class _Sweeper:
                 lacking |= dict.fromkeys(places, (0, f"no case could be made: {refusal.message}"))
                 continue
             lanes = [Lane(self._benches[place], self._tally, self._memories[part.op.name, place]) for place in places]
-            for batch in _batches(planner.sketches()):
-                self._run_batch(lanes, batch)
+            batches = _batches(planner.sketches())
+            batch = next(batches, None)
+            while batch:
+                batch = self._run_batch(lanes, batch, batches)
             for lane in lanes:
                 for lead, conclusion in lane.conclusions():
                     self._findings.add(lane.bench, lead, conclusion)
@@ -92,17 +94,21 @@ class _Sweeper:
             for order in range(first, part.order + 1):
                 self._not_run(part, place, order, why)
 
-    def _run_batch(self, lanes: list[Lane], batch: list[Trial]) -> None:
+    def _run_batch(self, lanes: list[Lane], batch: list[Trial], later: Iterator[list[Trial]]) -> list[Trial] | None:
+        """While the places work, the references are computed and the next batch is drawn, which is returned."""
         if self._runner.cancelled():
             raise Cancelled
         for lane in lanes:
             lane.start(batch)
         if any(lane.busy for lane in lanes):
+            hand_over()
             for trial in batch:
                 trial.oracle.prepare()
+        following = next(later, None)
         for lane in lanes:
             lane.finish(batch)
         self._cases += len(batch)
+        return following
 
     def _not_run(self, part: Part, place: str, order: int, why: str) -> None:
         about = self._places[place]
