@@ -23,6 +23,7 @@ from crossplace.service.listings import JobSummary, PlaceInfo, SweepSummary
 from crossplace.service.report import Report
 from crossplace.service.summaries import Summaries, TensorSummary
 from crossplace.service.sweep.schema import SweepReport
+from crossplace.service.writing import npy_bytes
 
 _POLL_SECONDS = 30.0  # short enough for a proxy in between to keep the request open
 _PROGRESS_SECONDS = 0.5
@@ -217,11 +218,8 @@ def _packed(value: object, depth: int) -> object:
 
 
 def _npy(array: NDArray[Any]) -> dict[str, str]:
-    if array.dtype.name == "bfloat16":  # which .npy cannot name
-        return _npy(array.astype(np.float32)) | {"dtype": "bfloat16"}
-    buffer = io.BytesIO()
-    np.save(buffer, array, allow_pickle=False)
-    return {"npy": base64.b64encode(buffer.getbuffer()).decode()}
+    spec = {"npy": base64.b64encode(npy_bytes(array)).decode()}
+    return spec | {"dtype": "bfloat16"} if array.dtype.name == "bfloat16" else spec
 
 
 def _plain(value: object) -> object:

@@ -50,7 +50,8 @@ def _spec(tensor: Tensor) -> Any:
 def npy_bytes(values: Array) -> bytes:
     """.npy cannot name bfloat16, and float32 holds each of its values."""
     file = io.BytesIO()
-    np.save(file, np.asarray(values, np.float32 if values.dtype.name == "bfloat16" else None, order="C"))
+    dtype = np.float32 if values.dtype.name == "bfloat16" else None
+    np.save(file, np.asarray(values, dtype, order="C"), allow_pickle=False)
     return file.getvalue()
 
 

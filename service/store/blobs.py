@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import hashlib
-import io
 import os
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.typing import NDArray
 
 from crossplace.service.store.disk import Disk
+from crossplace.service.writing import npy_bytes
 
 
 class Blob(NamedTuple):
@@ -34,11 +33,7 @@ class Blobs:
         return (path for path in self._folder.glob("??/*") if path.suffix in (".npy", ".partial"))
 
     def put(self, array: NDArray[Any]) -> Blob:
-        # .npy cannot name bfloat16, and float32 holds each of its values exactly.
-        dtype = np.float32 if array.dtype.name == "bfloat16" else array.dtype
-        buffer = io.BytesIO()
-        np.save(buffer, np.asarray(array, dtype, order="C"), allow_pickle=False)
-        content = buffer.getbuffer()
+        content = npy_bytes(array)
         digest = hashlib.sha256(content).hexdigest()
         try:
             os.utime(self.path(digest))  # so that a prune under way spares it
@@ -48,7 +43,7 @@ class Blobs:
         return Blob(digest, len(content))
 
 
-def _write_whole(path: Path, content: memoryview) -> None:
+def _write_whole(path: Path, content: bytes) -> None:
     """A file under its final name is complete, whenever the service or the machine stops."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f"{uuid.uuid4().hex}.partial")
