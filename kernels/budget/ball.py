@@ -53,21 +53,26 @@ class Ball:
     def error(self) -> Array:
         return added([self.noise, self.shared])
 
-    @cached_property
+    # Neither of these caches the ball itself: that cycle would hold its arrays until the next garbage collection.
+    @property
     def spread(self) -> Ball:
         """This value as its copies see it: all of its own error is now shared."""
+        return self if self.noise is None and self.drift is None else self._spread
+
+    @property
+    def operand(self) -> Ball:
+        """This value as further arithmetic sees it: whatever follows from an overflow has no bound."""
+        return self._operand if self.wild and not self.exact else self
+
+    @cached_property
+    def _spread(self) -> Ball:
         own = added([self.noise, self.drift])
-        if own is None:
-            return self
         if len(self.echoes) >= MOST_ECHOES:
             return Ball(self.value, None, own, self.echoes, self.wild)
         return Ball(self.value, None, None, self.echoes | {Source(next(_ages), self.value.shape): own}, self.wild)
 
     @cached_property
-    def operand(self) -> Ball:
-        """This value as further arithmetic sees it: whatever follows from an overflow has no bound."""
-        if not self.wild or self.exact:
-            return self
+    def _operand(self) -> Ball:
         lost = np.where(np.isfinite(self.error), 0.0, np.nan)
         return Ball(self.value, self.noise, added([self.drift, lost]), self.echoes, True)
 

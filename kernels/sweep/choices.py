@@ -59,11 +59,19 @@ class Choices:
         self.makers: dict[str, Callable[[], Array]] = {}  # lazy: most cases are sized up and never drawn
 
     def choose(self, kind: ChoiceKind, name: str, options: Sequence[Option]) -> Option:
-        choice = Choice(kind, name, options)
-        if choice.key not in self.made:
-            self.made[choice.key] = choice, self._decide(choice)
-        chosen: Option = self.made[choice.key][1]
+        if (kind, name) not in self.made:
+            choice = Choice(kind, name, options)
+            self.made[kind, name] = choice, self._decide(choice)
+        chosen: Option = self.made[kind, name][1]
         return chosen
+
+    @property
+    def offered(self) -> dict[Key, Choice]:
+        return {key: choice for key, (choice, _) in self.made.items()}
+
+    @property
+    def decisions(self) -> dict[Key, Any]:
+        return {key: value for key, (_, value) in self.made.items()}
 
     def pick(self, name: str, options: Sequence[Option]) -> Option:
         """One of `options`, of which the first is the plainest."""
@@ -115,15 +123,16 @@ class Choices:
         into: Callable[[Array], Array] | None = None,
     ) -> None:
         """An input of one of these families of values, which `into` maps into the op's domain."""
-        if self.dtype in INTEGERS:
-            bound = int(np.iinfo(self.dtype).max)
+        seed, dtype = self.seed, self.dtype  # a maker that held `self` would make a cycle for the collector
+        if dtype in INTEGERS:
+            bound = int(np.iinfo(dtype).max)
             fill = Fill("integers", -bound, bound)
-            return self.tensor(slot, shape, lambda: fill.draw(shape, self.dtype, self.seed, slot))
+            return self.tensor(slot, shape, lambda: fill.draw(shape, dtype, seed, slot))
         family = values.FAMILIES[self.choose("values", slot, families)]
 
         def make() -> Array:
-            drawn = np.asarray(family(values.Dice(Stream(self.seed, slot), tuple(shape), self.dtype)))
-            return cast(np.asarray(into(drawn) if into else drawn, np.float64), self.dtype)
+            drawn = np.asarray(family(values.Dice(Stream(seed, slot), tuple(shape), dtype)))
+            return cast(np.asarray(into(drawn) if into else drawn, np.float64), dtype)
 
         return self.tensor(slot, shape, make)
 

@@ -13,7 +13,7 @@ from typing import Any
 from crossplace.kernels.declare import Op
 from crossplace.kernels.errors import Refused
 from crossplace.kernels.sweep.aims import Aim, aims
-from crossplace.kernels.sweep.choices import Choice, Key
+from crossplace.kernels.sweep.choices import Choice, Choices, Key, axis_key
 from crossplace.kernels.sweep.recipes import Recipe, Sketch, outline
 
 _STRUCTURE = ("rank", "attr", "relation", "indices")
@@ -46,7 +46,7 @@ class Planner:
         self._options: dict[Key, dict[Any, None]] = {}
         self._offered: dict[tuple[Key, Key], None] = {}
         for _ in range(150):
-            self._note({key: choice for key, (choice, _) in self._outline({}, "wild", self._blank).made.items()})
+            self._note(self._outline({}, "wild", self._blank).offered)
         usual = self._usual()
         self._note(usual.choices)
         first = len(Sketch(usual.recipe.but(order=min(order, 1))).ladder.nodes)
@@ -75,9 +75,9 @@ class Planner:
 
     def _usual(self) -> Sketch:
         for attempt in range(_TRIES):
-            made = self._outline({}, "varied" if attempt else "plain", self._blank).made
+            decisions = self._outline({}, "varied" if attempt else "plain", self._blank).decisions
             try:
-                return Sketch(self._blank.but({key: value for key, (_, value) in made.items()}))
+                return Sketch(self._blank.but(decisions))
             except Refused as refusal:
                 last = refusal
         raise last
@@ -106,7 +106,7 @@ class Planner:
     def _coin(self, chance: float) -> bool:
         return self._random.random() < chance
 
-    def _outline(self, forced: Mapping[Key, Any], background: str, recipe: Recipe) -> Any:
+    def _outline(self, forced: Mapping[Key, Any], background: str, recipe: Recipe) -> Choices:
         return outline(recipe.but(forced), partial(self._decide, background))
 
     def _structure(self, aim: Aim, recipe: Recipe) -> dict[Key, Any] | None:
@@ -114,9 +114,9 @@ class Planner:
         needed = [(key, value) for key, value in aim.forced.items() if "@" not in key[1]]
         for attempt in range(_TRIES // 8 if aim.unless_covered else _TRIES):  # many pairs cannot meet
             background = "varied" if aim.background == "plain" and attempt > 3 else aim.background
-            made = self._outline({**aim.hoped, **aim.forced}, background, recipe).made
-            if all(key in made and made[key][1] == value for key, value in needed):
-                return {key: value for key, (_, value) in made.items()}
+            made = self._outline({**aim.hoped, **aim.forced}, background, recipe).decisions
+            if all(key in made and made[key] == value for key, value in needed):
+                return made
         return None
 
     def _draw(self, aim: Aim, order: int) -> Sketch | None:
@@ -137,7 +137,7 @@ class Planner:
         """Within the aim's work: first the other sizes give way, down to 2, then the order, then the sizes again."""
         allowed, background = aim.work * EFFORTS[self._effort].work, partial(self._decide, aim.background)
         self._random.shuffle(spare)
-        spare.sort(key=lambda key: key[1] == "the last axis")
+        spare.sort(key=lambda key: key == axis_key(1))
         if max((n for key, n in recipe.decisions.items() if key[0] == "size"), default=0) < 1000:
             sketch = Sketch(recipe, background)
             if sketch.work <= allowed:

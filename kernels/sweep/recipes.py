@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -80,8 +80,8 @@ class Sketch:
             c.floats(name, node.shape, COTANGENTS)
             c.choose("layout", name, LAYOUTS)
         self._makers = c.makers
-        self.choices = {key: choice for key, (choice, _) in c.made.items()}
-        self.recipe = dataclasses.replace(recipe, decisions={key: value for key, (_, value) in c.made.items()})
+        self.choices = c.offered
+        self.recipe = dataclasses.replace(recipe, decisions=c.decisions)
 
     @cached_property
     def work(self) -> int:
@@ -105,3 +105,12 @@ class Sketch:
         case = Case(self.program, self.recipe.dtype, tensors)
         case.check_requirements()
         return case
+
+
+def drawn(sketches: Iterable[Sketch]) -> Iterator[tuple[Sketch, Case]]:
+    """Each with its case, less those whose values the op does not take."""
+    for sketch in sketches:
+        try:
+            yield sketch, sketch.case()
+        except Refused:
+            continue
