@@ -16,8 +16,8 @@ import numpy as np
 
 from crossplace.kernels.budget.reference import Expected
 from crossplace.kernels.catalogue import find_op
-from crossplace.kernels.errors import Refused
 from crossplace.kernels.sweep.planner import Planner
+from crossplace.kernels.sweep.recipes import drawn
 from crossplace.service import pipeline
 from crossplace.service.admission import admit
 from crossplace.service.comparator import device
@@ -140,11 +140,7 @@ def sweeping():
 
     def bare_loop(seed):
         for op in ops:
-            for sketch in Planner(find_op(op), "float32", 1, None, "normal", seed).sketches():
-                try:
-                    case = sketch.case()
-                except Refused:
-                    continue
+            for sketch, case in drawn(Planner(find_op(op), "float32", 1, None, "normal", seed).sketches()):
                 for _ in range(1 + sketch.recipe.twice):
                     outcome = place.run(case)
                 list(Judge(Oracle(case)).results("cpu", outcome))

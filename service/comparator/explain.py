@@ -75,6 +75,10 @@ class Oracle:
         if not self.case.program.bare:
             _ = self._on_device
 
+    def adopt(self, expected: dict[str, Expected]) -> None:
+        """Take the reference that another process computed."""
+        self._on_device = expected
+
     @cached_property
     def has_nan(self) -> bool:
         return any(x.size and x.dtype.kind != "i" and np.isnan(x.max()) for x in self._arguments.values())

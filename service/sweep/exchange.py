@@ -11,10 +11,10 @@ from typing import Any, Literal
 from pydantic import BaseModel, ValidationError
 
 from crossplace.kernels.case import Case
-from crossplace.kernels.catalogue import built_in
 from crossplace.kernels.errors import Refused, within
 from crossplace.kernels.formats import FLOATS, INTEGERS
 from crossplace.kernels.sweep.planner import Planner
+from crossplace.kernels.sweep.recipes import drawn
 from crossplace.kernels.sweep.triggers import in_a_line
 from crossplace.service.admission import Plan, admit
 from crossplace.service.limits import Limits
@@ -71,16 +71,10 @@ def export(plan: SweepPlan, folder: Path, *, default_attrs: bool) -> Manifest:
 def _cases(plan: SweepPlan, default_attrs: bool) -> Iterator[Case]:
     device = Description("device", dtypes=FLOATS + INTEGERS)
     for part in plan.parts({device.name: device}):
-        if not part.offers or (not plan.ops and part.op.name not in built_in()):
-            continue
-        attributes = () if default_attrs else None
-        for sketch in Planner(
-            part.op, part.dtype, part.order, attributes, plan.sweep.effort, plan.sweep.seed
-        ).sketches():
-            try:
-                yield sketch.case()
-            except Refused:
-                continue
+        if part.offers:
+            attributes = () if default_attrs else None
+            planner = Planner(part.op, part.dtype, part.order, attributes, plan.sweep.effort, plan.sweep.seed)
+            yield from (case for _, case in drawn(planner.sketches()))
 
 
 def _write(case: Case, folder: Path, number: str) -> Exported:

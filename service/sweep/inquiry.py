@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from crossplace.kernels.case import Case
-from crossplace.kernels.errors import Refused
 from crossplace.kernels.sweep.choices import Key
-from crossplace.kernels.sweep.recipes import Recipe, Sketch
+from crossplace.kernels.sweep.recipes import Recipe, Sketch, drawn
 from crossplace.kernels.sweep.shrinker import Exhausted, Shrinker
 from crossplace.kernels.sweep.triggers import clauses
 from crossplace.service.comparator.explain import Oracle
@@ -109,13 +108,7 @@ def _raised(seen: Sighting) -> str:
 
 
 def _cases(recipes: Sequence[Recipe]) -> list[Case]:
-    found = []
-    for recipe in recipes:
-        try:
-            found.append(Sketch(recipe).case())
-        except Refused:
-            continue
-    return found
+    return [case for _, case in drawn(map(Sketch, recipes))]
 
 
 def _stale(bench: Bench, seen: Sighting) -> bool:

@@ -3,27 +3,24 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from crossplace.kernels.errors import Refused
 from crossplace.kernels.sweep.planner import Planner
-from crossplace.kernels.sweep.recipes import Sketch
 from crossplace.service.admission import Plan
-from crossplace.service.comparator.explain import Oracle
 from crossplace.service.pipeline import Checked
 from crossplace.service.report import Result
 from crossplace.service.running import Cancelled, Runner, hand_over
 from crossplace.service.sweep.admission import Part, SweepPlan
+from crossplace.service.sweep.batches import Batch, Batches
 from crossplace.service.sweep.bench import Bench
 from crossplace.service.sweep.findings import Findings
-from crossplace.service.sweep.lane import Lane, Memory, Trial
+from crossplace.service.sweep.lane import Lane, Memory
 from crossplace.service.sweep.schema import Progress, SweepReport
 from crossplace.service.sweep.tally import Tally
 from crossplace.workers.pool import Places
-
-_BATCH = 2_000_000  # the cost of the cases that are sent to a place at once
 
 
 @dataclass(frozen=True)
@@ -40,12 +37,13 @@ def run_sweep(
     cancelled: Callable[[], bool] = lambda: False,
     progress: Callable[[SweepReport], None] = lambda report: None,
 ) -> Swept:
-    return _Sweeper(id, plan, Runner(pool, cancelled)).run(progress)
+    with Batches() as batches:
+        return _Sweeper(id, plan, Runner(pool, cancelled), batches).run(progress)
 
 
 class _Sweeper:
-    def __init__(self, id: str, plan: SweepPlan, runner: Runner) -> None:
-        self._id, self._plan, self._runner = id, plan, runner
+    def __init__(self, id: str, plan: SweepPlan, runner: Runner, batches: Batches) -> None:
+        self._id, self._plan, self._runner, self._batches = id, plan, runner, batches
         names = list(dict.fromkeys([*(plan.places or runner.pool.defaults), *sorted(plan.criteria.require)]))
         with ThreadPoolExecutor(len(names)) as threads:  # places start side by side
             self._places = dict(zip(names, threads.map(runner.pool.describe, names)))
@@ -83,7 +81,7 @@ class _Sweeper:
                 lacking |= dict.fromkeys(places, (0, f"no case could be made: {refusal.message}"))
                 continue
             lanes = [Lane(self._benches[place], self._tally, self._memories[part.op.name, place]) for place in places]
-            batches = _batches(planner.sketches())
+            batches = self._batches.of(planner.sketches())
             batch = next(batches, None)
             while batch:
                 batch = self._run_batch(lanes, batch, batches)
@@ -94,20 +92,19 @@ class _Sweeper:
             for order in range(first, part.order + 1):
                 self._not_run(part, place, order, why)
 
-    def _run_batch(self, lanes: list[Lane], batch: list[Trial], later: Iterator[list[Trial]]) -> list[Trial] | None:
-        """While the places work, the references are computed and the next batch is drawn, which is returned."""
+    def _run_batch(self, lanes: list[Lane], batch: Batch, later: Iterator[Batch]) -> Batch | None:
+        """While the places work, the next batch is drawn, which is returned, and the references are computed."""
         if self._runner.cancelled():
             raise Cancelled
         for lane in lanes:
-            lane.start(batch)
-        if any(lane.busy for lane in lanes):
-            hand_over()
-            for trial in batch:
-                trial.oracle.prepare()
+            lane.start(batch.trials)
+        hand_over()
         following = next(later, None)
+        if any(lane.busy for lane in lanes):
+            self._batches.prepare(batch)
         for lane in lanes:
-            lane.finish(batch)
-        self._cases += len(batch)
+            lane.finish(batch.trials)
+        self._cases += len(batch.trials)
         return following
 
     def _not_run(self, part: Part, place: str, order: int, why: str) -> None:
@@ -117,20 +114,3 @@ class _Sweeper:
             result.verdict, result.cause = "error", "exception" if about.broken else "required"
             self._findings.add_absence(part.op.name, part.dtype, result)
         self._tally.add(part.op.name, part.dtype, result)
-
-
-def _batches(sketches: Iterable[Sketch]) -> Iterator[list[Trial]]:
-    """The first is one case, which sets the place's pace and pays for whatever it compiles."""
-    batch: list[Trial] = []
-    cost = _BATCH
-    for sketch in sketches:
-        try:
-            batch.append(Trial(sketch, Oracle(sketch.case())))
-        except Refused:
-            continue
-        cost += sketch.cost
-        if cost >= _BATCH:
-            yield batch
-            batch, cost = [], 0
-    if batch:
-        yield batch
