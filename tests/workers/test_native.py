@@ -105,6 +105,12 @@ def test_the_cpp_example_holds_against_other_yardsticks(tanh, against):
     assert set(tanh.verdicts(op="tanh", order=2, against=against).values()) == {"pass"}
 
 
+def test_a_forward_kernel_may_be_named_as_in_a_python_file(check_on):
+    needs(sources.C)
+    check = check_on("suffixed.c", C_SOURCE.replace("CP_KERNEL(abs)", "CP_KERNEL(abs_forward)"))
+    assert check(op="abs", order=0).verdict == "pass"
+
+
 def test_what_the_cpp_example_lacks_is_skipped(tanh):
     assert tanh(op="tanh", dtype="float16").verdict == tanh(op="sigmoid").verdict == "skipped"
     assert tanh.verdicts(op="tanh", order=3)["x@grad3"] == "skipped"

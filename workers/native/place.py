@@ -49,8 +49,11 @@ class NativePlace(KernelPlace):
         return re.findall(r"\w+", function().decode())
 
     def lookup(self, name: str) -> Kernel | None:
-        signature = self._words(f"crossplace_signature_{name}")
-        return Kernel(name, signature[1:], getattr(self.library, f"crossplace_kernel_{name}")) if signature else None
+        """NAME_forward serves for NAME, as in a Python file."""
+        for spelling in (name, f"{name}_forward"):
+            if signature := self._words(f"crossplace_signature_{spelling}"):
+                return Kernel(spelling, signature[1:], getattr(self.library, f"crossplace_kernel_{spelling}"))
+        return None
 
     def call(self, call: Call) -> Answer:
         attrs = _listed_attrs(call)
