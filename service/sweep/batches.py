@@ -47,6 +47,7 @@ class Batches:
         self._processes: ProcessPoolExecutor | None = None
         self._started: Future[References] = Future()
         self._spent = 0.0
+        _keep_freed_memory()
 
     def of(self, sketches: Iterable[Sketch]) -> Iterator[Batch]:
         ahead: deque[Batch] = deque()
@@ -69,7 +70,7 @@ class Batches:
             trial.oracle.prepare()
         self._spent += time.perf_counter() - start
         if self._count and not self._processes and self._spent > _WORTH_STARTING:
-            self._processes = ProcessPoolExecutor(self._count, multiprocessing.get_context("spawn"), _follow_parent)
+            self._processes = ProcessPoolExecutor(self._count, multiprocessing.get_context("spawn"), _start)
             self._started = self._processes.submit(_references, [])
 
     def _send(self, trials: list[Trial]) -> Future[References] | None:
@@ -106,8 +107,14 @@ def _references(cases: list[Case]) -> References:
     return [Oracle(case).expected for case in cases]
 
 
-def _follow_parent() -> None:
+def _keep_freed_memory() -> None:
+    """glibc keeps freed blocks up to the largest that it has seen freed. Else most arrays would fault in new pages."""
+    np.empty(30 * 2**20, np.uint8)  # the most that it heeds is 32 MiB: see M_MMAP_THRESHOLD in mallopt(3)
+
+
+def _start() -> None:
     """Leave Ctrl-C to the parent, and end when it does, even if it is killed."""
+    _keep_freed_memory()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     parent = multiprocessing.parent_process()
     assert parent is not None
