@@ -122,7 +122,7 @@ def large():
             ):
                 torch.testing.assert_close(torch.from_numpy(got).to(where).double(), want, rtol=1e-2, atol=1e-2)
 
-        times = seconds(lambda case=case, outcome=outcome: verdicts(case, outcome), peer)
+        times = seconds(lambda case=case, outcome=outcome: verdicts(case, outcome), peer, runs=15)
         show(f"{op} at order 1 on {where} | torch float64, assert_close", *times, "1.5" if op == "matmul" else "1")
 
 
@@ -207,7 +207,7 @@ def growth():
         slot, (first, *rest) = next(iter(shapes.items()))
         cases = [plan_of(op, shapes | {slot: [n, *rest]}).case for n in (10 * first, first)]
         works = [lambda case=case, outcome=FormulaPlace().run(case): verdicts(case, outcome) for case in cases]  # noqa: B008
-        show(f"{op} with ten times the rows | as above", *seconds(*works, runs=2), "10")
+        show(f"{op} with ten times the rows | as above", *seconds(*works), "10")
     for op in ("gelu", "layer_norm"):
         (big, *_), (small, *_) = (peak_memory(op, memory_shapes(op, rows)) for rows in (16000, 1600))
         what = f"peak memory of {op}, 131M elements | 13M"

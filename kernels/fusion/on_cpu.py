@@ -9,7 +9,6 @@ import platform
 import shlex
 import subprocess
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ import numpy as np
 
 from crossplace.kernels.fusion.expressions import LIBRARY
 from crossplace.kernels.fusion.loops import Loop
+from crossplace.kernels.threads import cores, side_by_side
 from crossplace.kernels.user_files import cache_folder
 
 # Nothing here changes a result beyond the order of a sum: -ffast-math would lose NaNs.
@@ -41,17 +41,6 @@ _PRELUDE = f"""
 #define across_max(x) x
 void run(void **p, double *restrict scratch, long rows, long columns, long total, long block, long blocks) {{
 """
-
-
-def cores() -> int:
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    return min(allowed, int(asked)) if asked.isdigit() and int(asked) else allowed
-
-
-@cache
-def _threads() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(cores(), "fused")
 
 
 @cache
@@ -99,6 +88,6 @@ def launch(loop: Loop) -> bool:
         for block in range(first, blocks, workers):
             function(pointers, scratch.ctypes.data, loop.rows, loop.columns, loop.total, block, blocks)
 
-    list(_threads().map(work, range(workers)))
+    side_by_side(work, range(workers))
     loop.finish()
     return bool(arrays[-1].any())

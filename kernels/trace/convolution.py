@@ -7,10 +7,11 @@ Images are [batch, channels, height, width] and already padded; filters are [O, 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable
 
 import numpy as np
 
+from crossplace.kernels.threads import products_side_by_side
 from crossplace.kernels.trace.graph import Array, Node, make
 from crossplace.kernels.trace.sums import FOLD, SUM, UNFOLD, Multiply, Product, Window, tiled_matmul
 
@@ -18,9 +19,11 @@ from crossplace.kernels.trace.sums import FOLD, SUM, UNFOLD, Multiply, Product, 
 _ON_CPU, _ON_GPU = 2**20, 2**26
 
 
-def _samples(x: Array, each: int) -> Iterator[slice]:
-    step = max(1, (_ON_CPU if isinstance(x, np.ndarray) else _ON_GPU) // max(each, 1))
-    return (slice(start, start + step) for start in range(0, max(len(x), 1), step))
+def _by_samples(work: Callable[[slice], Array], x: Array, each: int) -> Array:
+    on_cpu = isinstance(x, np.ndarray)
+    step = max(1, (_ON_CPU if on_cpu else _ON_GPU) // max(each, 1))
+    samples = [slice(start, start + step) for start in range(0, max(len(x), 1), step)]
+    return np.concatenate(products_side_by_side(work, samples) if on_cpu else [work(some) for some in samples])
 
 
 def _patches(x: Array, window: Window, groups: int) -> Array:
@@ -41,26 +44,32 @@ def _taps(window: Window) -> int:
 
 
 def _output(x: Array, w: Array, window: Window, groups: int, multiply: Multiply = tiled_matmul) -> Array:
-    samples = _samples(x, x.shape[1] * _taps(window))
-    parts = [multiply(_rows(w, groups), _patches(x[some], window, groups)) for some in samples]
-    return np.concatenate(parts).reshape(len(x), len(w), *window.positions)
+    def work(some: slice) -> Array:
+        return multiply(_rows(w, groups), _patches(x[some], window, groups))
+
+    return _by_samples(work, x, x.shape[1] * _taps(window)).reshape(len(x), len(w), *window.positions)
 
 
 def _of_input(y: Array, w: Array, window: Window, groups: int, multiply: Multiply = tiled_matmul) -> Array:
-    channels, parts = groups * w.shape[1], []
-    for some in _samples(y, channels * _taps(window)):
+    channels = groups * w.shape[1]
+
+    def work(some: slice) -> Array:
         patches = multiply(_rows(w, groups).swapaxes(-1, -2), _grouped(y[some], groups))
-        parts.append(FOLD.compute(patches.reshape(len(patches), channels, *window.size, *window.positions), window))
-    return np.concatenate(parts)
+        return FOLD.compute(patches.reshape(len(patches), channels, *window.size, *window.positions), window)
+
+    return _by_samples(work, y, channels * _taps(window))
 
 
 def _of_filter(x: Array, y: Array, window: Window, groups: int, multiply: Multiply = tiled_matmul) -> Array:
-    shape, parts = (y.shape[1], x.shape[1] // groups, *window.size), []
-    for some in _samples(x, max(x.shape[1] * _taps(window), math.prod(shape))):
+    shape = (y.shape[1], x.shape[1] // groups, *window.size)
+
+    def work(some: slice) -> Array:
         each = multiply(_grouped(y[some], groups), _patches(x[some], window, groups).swapaxes(-1, -2))
         ones = np.ones_like(each, shape=(1, len(each)))
-        parts.append(multiply(ones, each.reshape(len(each), math.prod(shape))))
-    return SUM.compute(np.concatenate(parts), (0,)).reshape(shape)
+        return multiply(ones, each.reshape(len(each), math.prod(shape)))
+
+    parts = _by_samples(work, x, max(x.shape[1] * _taps(window), math.prod(shape)))
+    return SUM.compute(parts, (0,)).reshape(shape)
 
 
 CONVOLVE = Product(

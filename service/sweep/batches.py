@@ -21,8 +21,8 @@ import numpy as np
 
 from crossplace.kernels.budget.reference import Expected
 from crossplace.kernels.case import Case
-from crossplace.kernels.fusion.on_cpu import cores
 from crossplace.kernels.sweep.recipes import Sketch, drawn
+from crossplace.kernels.threads import cores
 from crossplace.service.comparator import device
 from crossplace.service.comparator.explain import Oracle
 from crossplace.service.sweep.lane import Trial
