@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import multiprocessing
 import os
 import signal
 import sys
@@ -31,6 +32,8 @@ def prepare(position: ctypes.c_int, pid: ctypes.c_int | None = None) -> None:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # never outlive the service
     os.dup2(2, 1)  # whatever a kernel prints, even from C, stays out of `--json`
+    # As in a script of its own. Under "spawn", a library's locks would be reported as leaked when the place is ended.
+    multiprocessing.set_start_method(None, force=True)
     # In the checkout, `kernels` would hide Hugging Face's package of that name.
     sys.path[:] = [entry for entry in sys.path if not Path(entry or ".", "kernels", "declare.py").exists()]
 

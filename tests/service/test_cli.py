@@ -145,3 +145,11 @@ def test_a_local_check_and_its_workers_load_no_web_or_database_library(crossplac
     assert done.returncode == 0
     assert "numpy" in imported
     assert not imported & {"fastapi", "starlette", "uvicorn", "sqlalchemy", "alembic", "httpx", "jinja2"}
+
+
+def test_a_kernel_that_makes_a_lock_leaves_no_warning(crossplace, tmp_path):
+    """As torch.compile does."""
+    file = tmp_path / "locking.py"
+    file.write_text("import multiprocessing\nLOCK = multiprocessing.RLock()\ndef relu(x): return x * (x > 0)\n")
+    done = crossplace("check", "--op", "relu", "--order", "0", "--place", file)
+    assert (done.returncode, done.stderr) == (0, "")
