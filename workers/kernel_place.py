@@ -76,7 +76,7 @@ class KernelPlace(Place):
             function = self.function(step.op, order)
             try:
                 if function is None:
-                    raise NotImplementedError(f"the file has no {step.op.name}{SUFFIXES[order]}")
+                    raise NotImplementedError(f"the file has no kernel {step.op.name}{SUFFIXES[order]}")
                 attrs = case.program.explicit_attrs()
                 self._run_order(
                     Call(function, step, attrs, order, case.dtype, *calling_convention(case, order)), outcome
