@@ -11,8 +11,9 @@ unexport PYTHONDONTWRITEBYTECODE
 serve: $(VENV)/.installed
 	$(BIN)/crossplace serve $(ARGS)
 
+# The tests fill both cores, so BLAS's threads would only spin, waiting for each other.
 test: $(VENV)/.installed-frameworks
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 # Any finding that is not a confirmed fault of the framework fails. JAX compiles every case, so it gets fewer.
 JAX_OPS := tanh gelu pow divide sum logsumexp softmax matmul conv2d max_pool2d layer_norm attention embedding
@@ -48,6 +49,7 @@ $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
 	touch $@ $(VENV)/.installed
 
+# Most of their modules are never imported, and compiling them all is slow.
 $(VENV)/.installed-frameworks: $(VENV)/.installed-dev
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[frameworks]'
+	$(BIN)/pip install --no-compile --quiet --disable-pip-version-check --editable '.[frameworks]'
 	touch $@
