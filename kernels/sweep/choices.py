@@ -146,7 +146,7 @@ class Choices:
 
 
 def positive(x: Array) -> Array:
-    return np.where(x == 0, 1.0, np.maximum(np.abs(x), 1e-3 * np.nanmax(np.abs(x), initial=0)))
+    return np.where(x == 0, 1.0, np.maximum(np.abs(x), 1e-3 * np.fmax.reduce(np.abs(x), None, initial=0)))
 
 
 def nonzero(x: Array) -> Array:

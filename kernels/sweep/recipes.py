@@ -101,7 +101,9 @@ class Sketch:
         tensors = {}
         for name in self.ladder.arguments:
             values, layout = self._makers[name](), self.recipe.decisions["layout", name]
-            tensors[name] = Tensor.of(repeated(values) if layout == "broadcast" else values, layout)
+            if layout == "broadcast":  # in C order, as another process gets it: strides change a product's last bits
+                values = repeated(values).copy()
+            tensors[name] = Tensor.of(values, layout)
         case = Case(self.program, self.recipe.dtype, tensors)
         case.check_requirements()
         return case

@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import pickle
 import subprocess
 import sys
 import textwrap
@@ -49,6 +50,14 @@ def test_another_process_gives_the_same_references_in_the_same_order(started):
         found.prepare(batch)
     assert made[0].trials[0].oracle.expected["out"].value is made[0].references.result()[0]["out"].value
     assert_as_if_alone(made)
+
+
+def test_a_broadcast_case_has_the_same_bits_after_travelling():
+    planned = Planner(find_op("matmul"), "float64", 1, None, "normal", 0).sketches()
+    cases = [case for _, case in drawn(s for s in planned if "broadcast" in s.recipe.decisions.values())]
+    assert cases
+    for case in cases:
+        np.testing.assert_equal(Oracle(pickle.loads(pickle.dumps(case))).expected, Oracle(case).expected)
 
 
 def test_a_process_that_is_killed_loses_no_reference(started):

@@ -2,9 +2,11 @@
 
 import itertools
 
+import numpy as np
 import pytest
 
 from crossplace.kernels.catalogue import built_in, find_op
+from crossplace.kernels.sweep.choices import positive
 from crossplace.kernels.sweep.planner import Planner
 from crossplace.service.limits import Limits
 from crossplace.service.parsing import parse_sweep
@@ -72,3 +74,9 @@ def test_a_file_that_does_not_load_is_one_error(sweep):
 def test_an_imported_helper_is_no_kernel(sweep):
     report = sweep("from math import erf\nfrom numpy import exp\ndef tanh(x): return np.tanh(x)", effort="quick").report
     assert {cell.op for cell in report.cells} == {"tanh"}
+
+
+@pytest.mark.filterwarnings("error")
+def test_making_a_lone_nan_positive_prints_no_warning():
+    assert np.isnan(positive(np.array(np.nan)))
+    np.testing.assert_array_equal(positive(np.array([np.nan, -2000, 0, 1])), [np.nan, 2000, 1, 2])
