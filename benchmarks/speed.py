@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -62,6 +63,10 @@ def plan_of(op, shapes, **fields):
     )
 
 
+def check_to_third_order(pool, op, shapes):
+    assert pipeline.check(plan_of(op, shapes, dtype="float64", order=3, places=["cpu"]), pool).verdict == "pass"
+
+
 def third_order():
     import torch
 
@@ -82,14 +87,10 @@ def third_order():
     with Pool() as pool:
         for op, (shapes, function) in cases.items():
 
-            def ours(op=op, shapes=shapes):
-                plan = plan_of(op, shapes, dtype="float64", order=3, places=["cpu"])
-                assert pipeline.check(plan, pool).verdict == "pass"
-
             def peer(fast, function=function, shapes=shapes):
                 gradchecks(function, shapes.values(), fast)
 
-            mine, fast = seconds(ours, lambda: peer(True), runs=100)
+            mine, fast = seconds(partial(check_to_third_order, pool, op, shapes), lambda: peer(True), runs=100)
             show(f"{op} to order 3 | gradcheck", mine, *seconds(lambda: peer(False), runs=1), "0.01")
             show(f"{op} to order 3 | gradcheck, fast_mode", mine, fast, "1")
 
@@ -122,15 +123,19 @@ def large():
             ):
                 torch.testing.assert_close(torch.from_numpy(got).to(where).double(), want, rtol=1e-2, atol=1e-2)
 
-        times = seconds(lambda case=case, outcome=outcome: verdicts(case, outcome), peer, runs=15)
+        times = seconds(partial(verdicts, case, outcome), peer, runs=15)
         show(f"{op} at order 1 on {where} | torch float64, assert_close", *times, "1.5" if op == "matmul" else "1")
 
 
-def comparing():
-    want = np.random.default_rng(0).uniform(-1, 1, 2**24)
+def comparisons(size):
+    """Ours and the peer's."""
+    want = np.random.default_rng(0).uniform(-1, 1, size)
     got, expected = want.astype(np.float32), Expected(want, np.abs(want) * 2.0**-21)
-    times = seconds(lambda: figures(got, expected, "float32"), lambda: np.testing.assert_allclose(got, want, 1e-6))
-    show("comparing 16M elements | assert_allclose", *times, "0.33")
+    return partial(figures, got, expected, "float32"), partial(np.testing.assert_allclose, got, want, 1e-6)
+
+
+def comparing():
+    show("comparing 16M elements | assert_allclose", *seconds(*comparisons(2**24)), "0.33")
 
 
 def sweeping():
@@ -152,9 +157,7 @@ def sweeping():
                 client = Client(next(line for line in service.stderr if "listening on" in line).split()[-1])
                 mine, theirs = iter(range(9)), iter(range(9))  # a new seed each time, or all would be traced already
                 request = {"ops": ops, "dtypes": ["float32"], "order": 1, "places": ["cpu"]}
-                times = seconds(
-                    lambda: client.sweep(request | {"seed": next(mine)}), lambda: bare_loop(next(theirs)), runs=3
-                )
+                times = seconds(lambda: client.sweep(request | {"seed": next(mine)}), lambda: bare_loop(next(theirs)))
             finally:
                 service.terminate()
     show("a sweep through the service | a bare loop", *times, "1")
@@ -203,10 +206,14 @@ def memory():
 
 
 def growth():
+    with Pool() as pool:
+        works = [partial(check_to_third_order, pool, "sigmoid", {"x": [n, 3, 7, 9]}) for n in (20, 2)]
+        show("sigmoid to order 3 with ten times the rows | as above", *seconds(*works, runs=100), "10")
+    show("comparing 168M elements | 16M", *seconds(*(comparisons(n * 2**24)[0] for n in (10, 1)), runs=15), "10")
     for op, shapes in LARGE.items():
         slot, (first, *rest) = next(iter(shapes.items()))
         cases = [plan_of(op, shapes | {slot: [n, *rest]}).case for n in (10 * first, first)]
-        works = [lambda case=case, outcome=FormulaPlace().run(case): verdicts(case, outcome) for case in cases]  # noqa: B008
+        works = [partial(verdicts, case, FormulaPlace().run(case)) for case in cases]
         show(f"{op} with ten times the rows | as above", *seconds(*works), "10")
     for op in ("gelu", "layer_norm"):
         (big, *_), (small, *_) = (peak_memory(op, memory_shapes(op, rows)) for rows in (16000, 1600))
