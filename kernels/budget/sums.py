@@ -128,13 +128,11 @@ def product(node: Node, args: list[Ball], precision: Precision) -> Ball:
 def _product_of_squares(node: Node, left: Array, right: Array) -> Array:
     """A budget needs few digits, so a large product is taken in float32 where its range is enough."""
     if isinstance(left, Lazy) or isinstance(right, Lazy):
-        operands = plain([left, right])
-        squares = [np.square(x.astype(np.float32)) for x in operands]
-        if all(
-            s.max() < 1e14 and (s.min() > 1e-18 or not ((s <= 1e-18) & (x != 0)).any())
-            for s, x in zip(squares, operands)
-        ):
-            return lazy(computed(node, *squares)).astype(np.float64)
+        squares = [(x * x).astype(np.float32) for x in (left, right)]
+        fitting = [(s < 1e14) & ((s > 1e-18) | (x == 0)) for s, x in zip(squares, (left, right))]
+        first, second, *fitting = plain([*squares, *fitting])
+        if all(mask.all() for mask in fitting):
+            return lazy(computed(node, first, second)).astype(np.float64)
     return computed(node, left * left, right * right)
 
 
