@@ -6,9 +6,6 @@ Only references leave the process. Places get the same cases in the same order, 
 from __future__ import annotations
 
 import multiprocessing
-import os
-import signal
-import threading
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -19,20 +16,18 @@ from typing import Self
 
 import numpy as np
 
-from crossplace.kernels.budget.reference import Expected
-from crossplace.kernels.case import Case
+from crossplace.kernels.catalogue import is_built_in
 from crossplace.kernels.sweep.recipes import Sketch, drawn
 from crossplace.kernels.threads import cores
 from crossplace.service.comparator import device
 from crossplace.service.comparator.explain import Oracle
+from crossplace.service.sweep.ahead import References, keep_freed_memory, references, start
 from crossplace.service.sweep.lane import Trial
 
 _BATCH = 2_000_000  # the cost of the cases that are sent to a place at once
 _MOST_PROCESSES = 4  # more would wait for cases to be drawn
 _WORTH_STARTING = 0.3  # seconds spent on references; a sweep that needs less would end before a process is up
-_EACH = 3  # batches that a process may have waiting
-
-References = list[dict[str, Expected]]
+_EACH = 2  # batches that a process may have waiting
 
 
 @dataclass(frozen=True)
@@ -47,7 +42,7 @@ class Batches:
         self._processes: ProcessPoolExecutor | None = None
         self._started: Future[References] = Future()
         self._spent = 0.0
-        _keep_freed_memory()
+        keep_freed_memory()
 
     def of(self, sketches: Iterable[Sketch]) -> Iterator[Batch]:
         ahead: deque[Batch] = deque()
@@ -65,20 +60,19 @@ class Batches:
             with suppress(BrokenExecutor):
                 for trial, expected in zip(batch.trials, batch.references.result()):
                     trial.oracle.adopt(expected)
-        start = time.perf_counter()
+        began = time.perf_counter()
         for trial in batch.trials:
             trial.oracle.prepare()
-        self._spent += time.perf_counter() - start
+        if _built_in(batch.trials):
+            self._spent += time.perf_counter() - began
         if self._count and not self._processes and self._spent > _WORTH_STARTING:
-            self._processes = ProcessPoolExecutor(self._count, multiprocessing.get_context("spawn"), _start)
-            self._started = self._processes.submit(_references, [])
+            self._processes = ProcessPoolExecutor(self._count, multiprocessing.get_context("spawn"), start)
+            self._started = self._processes.submit(references, [])
 
     def _send(self, trials: list[Trial]) -> Future[References] | None:
-        step = trials[0].oracle.case.program.single
-        users_code = step and (step.op.source or step.op.bare)  # its file may load a whole framework
-        if self._processes and self._started.done() and not users_code:
+        if self._processes and self._started.done() and _built_in(trials):
             with suppress(BrokenExecutor):
-                return self._processes.submit(_references, [trial.oracle.case for trial in trials])
+                return self._processes.submit(references, [trial.oracle.case for trial in trials])
         return None
 
     def __enter__(self) -> Self:
@@ -87,6 +81,11 @@ class Batches:
     def __exit__(self, *_: object) -> None:
         if self._processes:
             self._processes.shutdown(wait=False, cancel_futures=True)
+
+
+def _built_in(trials: list[Trial]) -> bool:
+    """A custom op stays here: its file may load a whole framework."""
+    return all(is_built_in(trial.sketch.recipe.op.name) for trial in trials)
 
 
 def _grouped(sketches: Iterable[Sketch]) -> Iterator[list[Trial]]:
@@ -101,26 +100,3 @@ def _grouped(sketches: Iterable[Sketch]) -> Iterator[list[Trial]]:
             trials, cost = [], 0
     if trials:
         yield trials
-
-
-def _references(cases: list[Case]) -> References:
-    return [Oracle(case).expected for case in cases]
-
-
-def _keep_freed_memory() -> None:
-    """glibc keeps freed blocks up to the largest that it has seen freed. Else most arrays would fault in new pages."""
-    np.empty(30 * 2**20, np.uint8)  # the most that it heeds is 32 MiB: see M_MMAP_THRESHOLD in mallopt(3)
-
-
-def _start() -> None:
-    """Leave Ctrl-C to the parent, and end when it does, even if it is killed."""
-    _keep_freed_memory()
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-
-    def watch() -> None:
-        parent.join()
-        os._exit(0)
-
-    threading.Thread(target=watch, daemon=True).start()
