@@ -20,6 +20,7 @@ from crossplace.service.dashboard.routes import forms, overviews, runs, sign_in
 from crossplace.service.dashboard.templating import STATIC
 from crossplace.service.job import Job
 from crossplace.service.scheduler import Scheduler
+from crossplace.service.sweep.helpers import helpers
 from crossplace.service.sweep.schema import Sweep
 
 
@@ -28,7 +29,7 @@ def create_app(scheduler: Scheduler, access: Access | None = None, lab_routes: A
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        with closing(scheduler.store), closing(scheduler):
+        with closing(scheduler.store), closing(helpers), closing(scheduler):
             scheduler.resume()
             yield
 

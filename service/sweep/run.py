@@ -14,7 +14,7 @@ from crossplace.service.pipeline import Checked
 from crossplace.service.report import Result
 from crossplace.service.running import Cancelled, Runner, hand_over
 from crossplace.service.sweep.admission import Part, SweepPlan
-from crossplace.service.sweep.batches import Batch, Batches
+from crossplace.service.sweep.batches import Batch, batches_of
 from crossplace.service.sweep.bench import Bench
 from crossplace.service.sweep.findings import Findings
 from crossplace.service.sweep.lane import Lane, Memory
@@ -37,13 +37,12 @@ def run_sweep(
     cancelled: Callable[[], bool] = lambda: False,
     progress: Callable[[SweepReport], None] = lambda report: None,
 ) -> Swept:
-    with Batches() as batches:
-        return _Sweeper(id, plan, Runner(pool, cancelled), batches).run(progress)
+    return _Sweeper(id, plan, Runner(pool, cancelled)).run(progress)
 
 
 class _Sweeper:
-    def __init__(self, id: str, plan: SweepPlan, runner: Runner, batches: Batches) -> None:
-        self._id, self._plan, self._runner, self._batches = id, plan, runner, batches
+    def __init__(self, id: str, plan: SweepPlan, runner: Runner) -> None:
+        self._id, self._plan, self._runner = id, plan, runner
         names = list(dict.fromkeys([*(plan.places or runner.pool.defaults), *sorted(plan.criteria.require)]))
         with ThreadPoolExecutor(len(names)) as threads:  # places start side by side
             self._places = dict(zip(names, threads.map(runner.pool.describe, names)))
@@ -81,7 +80,7 @@ class _Sweeper:
                 lacking |= dict.fromkeys(places, (0, f"no case could be made: {refusal.message}"))
                 continue
             lanes = [Lane(self._benches[place], self._tally, self._memories[part.op.name, place]) for place in places]
-            batches = self._batches.of(planner.sketches())
+            batches = batches_of(planner.sketches())
             batch = next(batches, None)
             while batch:
                 batch = self._run_batch(lanes, batch, batches)
@@ -101,7 +100,7 @@ class _Sweeper:
         hand_over()
         following = next(later, None)
         if any(lane.busy for lane in lanes):
-            self._batches.prepare(batch)
+            batch.prepare()
         for lane in lanes:
             lane.finish(batch.trials)
         self._cases += len(batch.trials)

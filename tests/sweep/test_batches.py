@@ -15,7 +15,8 @@ from crossplace.kernels.catalogue import find_op
 from crossplace.kernels.sweep.planner import Planner
 from crossplace.kernels.sweep.recipes import drawn
 from crossplace.service.comparator.explain import Oracle
-from crossplace.service.sweep import batches
+from crossplace.service.sweep import batches, helpers
+from crossplace.service.sweep.batches import batches_of
 
 
 def sketches(op="softmax"):
@@ -25,14 +26,19 @@ def sketches(op="softmax"):
 @pytest.fixture
 def started(monkeypatch):
     """Batches of one case each, and the process that works ahead for them."""
-    monkeypatch.setattr(batches, "cores", lambda: 2)
-    monkeypatch.setattr(batches, "_WORTH_STARTING", 0)
+    monkeypatch.setattr(helpers, "cores", lambda: 2)
+    monkeypatch.setattr(helpers, "_WORTH_STARTING", 0)
     monkeypatch.setattr(batches, "_BATCH", 1)
-    with batches.Batches() as found:
-        found.prepare(next(found.of(sketches())))
-        found._started.result()
-        (pid,) = found._processes._processes
-        yield found, psutil.Process(pid)
+    helpers.helpers.close()
+    next(batches_of(sketches())).prepare()
+    yield helping()
+    helpers.helpers.close()
+
+
+def helping():
+    helpers.helpers._started.result()
+    (pid,) = helpers.helpers._processes._processes
+    return psutil.Process(pid)
 
 
 def assert_as_if_alone(made):
@@ -44,10 +50,9 @@ def assert_as_if_alone(made):
 
 
 def test_another_process_gives_the_same_references_in_the_same_order(started):
-    found, _ = started
-    made = list(found.of(sketches()))
+    made = list(batches_of(sketches()))
     for batch in made:
-        found.prepare(batch)
+        batch.prepare()
     assert made[0].trials[0].oracle.expected["out"].value is made[0].references.result()[0]["out"].value
     assert_as_if_alone(made)
 
@@ -60,27 +65,26 @@ def test_a_broadcast_case_has_the_same_bits_after_travelling():
         np.testing.assert_equal(Oracle(pickle.loads(pickle.dumps(case))).expected, Oracle(case).expected)
 
 
-def test_a_process_that_is_killed_loses_no_reference(started):
-    found, process = started
-    process.suspend()
-    coming = found.of(sketches())
+def test_a_process_that_is_killed_loses_no_reference_and_is_replaced(started):
+    started.suspend()
+    coming = batches_of(sketches())
     made = [next(coming)]
-    process.kill()
-    found.prepare(made[0])
+    started.kill()
+    made[0].prepare()
     assert made[0].references.exception()
     for batch in coming:
-        found.prepare(batch)
+        batch.prepare()
         made.append(batch)
     assert_as_if_alone(made)
+    assert helping() != started
 
 
 def test_the_process_does_not_outlive_a_sweep_that_is_killed():
     script = """
         import time
-        from crossplace.service.sweep import batches
-        batches.cores, batches._WORTH_STARTING = lambda: 2, -1
-        found = batches.Batches()
-        found.prepare(batches.Batch([], None))
+        from crossplace.service.sweep import helpers
+        helpers.cores, found = lambda: 2, helpers.helpers
+        found.missed(1)
         found._started.result()
         print(*found._processes._processes, flush=True)
         time.sleep(60)
