@@ -32,21 +32,25 @@ def figures(got: Array, expected: Expected, dtype: str, xp: ModuleType = np) -> 
     if not got.size:
         return None
     flat = [x.reshape(-1) for x in (xp.asarray(got.astype(np.float32) if got.dtype.kind == "V" else got), *expected)]
-    start, stop = 0, got.size
     if pays(got.size, xp):
         rows = _by_row(flat, dtype, xp)
         peaks, start = rows.max(1).tolist(), int(rows[0].argmax()) * _ROW
-        stop = start + _ROW
+        at = start + _peak(next(_elementwise([x[start : start + _ROW] for x in flat], dtype)))[0]
     else:
-        peaks = [float(x.max()) for x in _elementwise(flat, dtype)]
+        (at, *_), peaks = zip(*map(_peak, _elementwise(flat, dtype)))
     ratio, error, relative, zero_ratio, budget = peaks
     if not math.isfinite(error + budget):
         return None
-    at = start + int(next(_elementwise([x[start:stop] for x in flat], dtype)).argmax())
     got_at, want_at, budget_at = (float(x[at]) for x in flat)
     index = [int(i) for i in np.unravel_index(at, got.shape)]
     worst = Worst(index=index, got=got_at, want=want_at, budget=budget_at)
     return Figures(ratio, error, relative, 0 < zero_ratio <= 1, worst)
+
+
+def _peak(x: Array) -> tuple[int, float]:
+    """Where the largest is, or a NaN, and its value. On a small array `argmax` costs a fraction of `max`."""
+    at = int(x.argmax())
+    return at, float(x[at])
 
 
 def _elementwise(tensors: Iterable[Array], dtype: str) -> Iterator[Array]:
