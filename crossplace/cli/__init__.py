@@ -1,5 +1,6 @@
 """The command line."""
 
+import gc
 import io
 import sys
 
@@ -10,4 +11,5 @@ def main() -> None:
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal in ASCII must not lose a verdict over a ±
+    gc.set_threshold(20_000)  # at Python's own pace, a tenth of a sweep goes to looking for cycles in its traces
     app(prog_name="crossplace")
