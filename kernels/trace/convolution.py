@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from crossplace.kernels.threads import products_side_by_side
+from crossplace.kernels.threads import Value, products_side_by_side
 from crossplace.kernels.trace.graph import Array, Node, make
 from crossplace.kernels.trace.sums import FOLD, SUM, UNFOLD, Multiply, Product, Window, tiled_matmul
 
@@ -19,11 +19,16 @@ from crossplace.kernels.trace.sums import FOLD, SUM, UNFOLD, Multiply, Product, 
 _ON_CPU, _ON_GPU = 2**20, 2**26
 
 
-def _by_samples(work: Callable[[slice], Array], x: Array, each: int) -> Array:
+def _by_samples(work: Callable[[slice], Value], x: Array, each: int) -> list[Value]:
     on_cpu = isinstance(x, np.ndarray)
     step = max(1, (_ON_CPU if on_cpu else _ON_GPU) // max(each, 1))
     samples = [slice(start, start + step) for start in range(0, max(len(x), 1), step)]
-    return np.concatenate(products_side_by_side(work, samples) if on_cpu else [work(some) for some in samples])
+    return products_side_by_side(work, samples) if on_cpu else [work(some) for some in samples]
+
+
+def _images(x: Array, w: Array, *shape: int) -> Array:
+    """Room for a result of each sample, which each core fills as it goes."""
+    return np.empty_like(x, dtype=np.result_type(x.dtype, w.dtype), shape=(len(x), *shape), order="C")
 
 
 def _patches(x: Array, window: Window, groups: int) -> Array:
@@ -44,20 +49,25 @@ def _taps(window: Window) -> int:
 
 
 def _output(x: Array, w: Array, window: Window, groups: int, multiply: Multiply = tiled_matmul) -> Array:
-    def work(some: slice) -> Array:
-        return multiply(_rows(w, groups), _patches(x[some], window, groups))
+    out = _images(x, w, groups, len(w) // groups, math.prod(window.positions))
 
-    return _by_samples(work, x, x.shape[1] * _taps(window)).reshape(len(x), len(w), *window.positions)
+    def work(some: slice) -> None:
+        out[some] = multiply(_rows(w, groups), _patches(x[some], window, groups))
+
+    _by_samples(work, x, x.shape[1] * _taps(window))
+    return out.reshape(len(x), len(w), *window.positions)
 
 
 def _of_input(y: Array, w: Array, window: Window, groups: int, multiply: Multiply = tiled_matmul) -> Array:
     channels = groups * w.shape[1]
+    out = _images(y, w, channels, *window.image)
 
-    def work(some: slice) -> Array:
+    def work(some: slice) -> None:
         patches = multiply(_rows(w, groups).swapaxes(-1, -2), _grouped(y[some], groups))
-        return FOLD.compute(patches.reshape(len(patches), channels, *window.size, *window.positions), window)
+        out[some] = FOLD.compute(patches.reshape(len(patches), channels, *window.size, *window.positions), window)
 
-    return _by_samples(work, y, channels * _taps(window))
+    _by_samples(work, y, channels * _taps(window))
+    return out
 
 
 def _of_filter(x: Array, y: Array, window: Window, groups: int, multiply: Multiply = tiled_matmul) -> Array:
@@ -69,7 +79,7 @@ def _of_filter(x: Array, y: Array, window: Window, groups: int, multiply: Multip
         return multiply(ones, each.reshape(len(each), math.prod(shape)))
 
     parts = _by_samples(work, x, max(x.shape[1] * _taps(window), math.prod(shape)))
-    return SUM.compute(parts, (0,)).reshape(shape)
+    return SUM.compute(np.concatenate(parts), (0,)).reshape(shape)
 
 
 CONVOLVE = Product(
