@@ -39,15 +39,16 @@ LARGE = {
 ATTRS = {"conv2d": {"paddings": [1, 1]}}
 
 
+def once(work):
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
 def seconds(*works, runs=5):
     """The median time of each, once warm. They take turns, so that a busy spell slows all alike."""
-    times = [[] for _ in works]
-    for _ in range(runs + 1):
-        for work, found in zip(works, times):
-            start = time.perf_counter()
-            work()
-            found.append(time.perf_counter() - start)
-    return [statistics.median(found[1:]) for found in times]
+    _, *turns = ([once(work) for work in works] for _ in range(runs + 1))
+    return [statistics.median(times) for times in zip(*turns)]
 
 
 def show(what, ours, theirs, target):
@@ -90,9 +91,16 @@ def third_order():
             def peer(fast, function=function, shapes=shapes):
                 gradchecks(function, shapes.values(), fast)
 
-            mine, fast = seconds(partial(check_to_third_order, pool, op, shapes), lambda: peer(True), runs=100)
-            show(f"{op} to order 3 | gradcheck", mine, *seconds(lambda: peer(False), runs=1), "0.01")
-            show(f"{op} to order 3 | gradcheck, fast_mode", mine, fast, "1")
+            # Both are slower when each call follows one of the other side's, and ours by more, so time them both ways.
+            quick = [partial(check_to_third_order, pool, op, shapes), partial(peer, True)]
+            turns = [
+                [*(seconds(work, runs=50)[0] for work in quick), *seconds(*quick, runs=20), once(partial(peer, False))]
+                for _ in range(11)
+            ]
+            *times, whole = map(statistics.median, zip(*turns))
+            for how, (mine, fast) in (("in runs", times[:2]), ("call by call", times[2:])):
+                show(f"{op} to order 3, {how} | gradcheck", mine, whole, "0.01")
+                show(f"{op} to order 3, {how} | gradcheck, fast_mode", mine, fast, "1")
 
 
 def verdicts(case, outcome):
