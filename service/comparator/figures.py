@@ -35,7 +35,7 @@ def figures(got: Array, expected: Expected, dtype: str, xp: ModuleType = np) -> 
     if pays(got.size, xp):
         rows = _by_row(flat, dtype, xp)
         peaks, start = rows.max(1).tolist(), int(rows[0].argmax()) * _ROW
-        at = start + _peak(next(_elementwise([x[start : start + _ROW] for x in flat], dtype)))[0]
+        at = start + int(next(_elementwise([x[start : start + _ROW] for x in flat], dtype)).argmax())
     else:
         (at, *_), peaks = zip(*map(_peak, _elementwise(flat, dtype)))
     ratio, error, relative, zero_ratio, budget = peaks
