@@ -19,15 +19,15 @@ from pathlib import Path
 from fastapi.testclient import TestClient
 
 from crossplace.kernels.catalogue import all_ops
-from crossplace.kernels.formats import FLOATS
+from crossplace.kernels.dtypes import FLOATS
 from crossplace.service.api.app import create_app
-from crossplace.service.cells import sightings
-from crossplace.service.limits import Limits
-from crossplace.service.report import Report, Result, worst_of
-from crossplace.service.scheduler import Scheduler
+from crossplace.service.config import Limits
+from crossplace.service.reporting.cells import cell_records
+from crossplace.service.scheduling.executor import LocalExecutor
+from crossplace.service.scheduling.scheduler import Scheduler
+from crossplace.service.schemas.report import Report, Result, worst_of
 from crossplace.service.store import cells, runs
 from crossplace.service.store.store import Store
-from crossplace.service.venue import OneMachine
 
 PLACES = ("cpu", "cuda", "xpu")
 TENSORS = {
@@ -58,7 +58,7 @@ def fill(store: Store, results: int) -> None:
             runs.create(db, report, b"{}", [])
             run = runs.record(db, report)
             assert run is not None
-            cells.keep(db, run, report.labels, sightings(report))
+            cells.keep(db, run, report.labels, cell_records(report))
 
 
 def made_up(number: int, op: str, dtype: str, commit: str) -> Report:
@@ -92,7 +92,7 @@ def main() -> int:
         for position, results in enumerate(options.results):
             store = Store(str(Path(folder, f"{position}.db")))
             fill(store, results)
-            app = create_app(Scheduler(store, OneMachine([], Limits())))
+            app = create_app(Scheduler(store, LocalExecutor([], Limits())))
             clients.append(stack.enter_context(TestClient(app, "http://localhost")))
         print(f"{'page':32}{options.results[0]:>12,}{options.results[1]:>12,}   ratio")
         ratios = []

@@ -10,11 +10,11 @@ from collections import Counter
 from functools import cache
 from pathlib import Path
 
-from crossplace.service.limits import Limits
-from crossplace.service.sweep.admission import admit_sweep
+from crossplace.service.config import Limits
+from crossplace.service.schemas.sweep import Sweep
+from crossplace.service.sweep.plan import plan_sweep
 from crossplace.service.sweep.run import run_sweep
-from crossplace.service.sweep.schema import Sweep
-from crossplace.workers.pool import Pool
+from crossplace.workers.process.pool import Pool
 
 CORPUS = Path(__file__).parents[1] / "tests" / "corpus"
 SOUND = (CORPUS / "sound.py.txt").read_text()
@@ -26,7 +26,7 @@ def counts(op, source):
         file = Path(folder, "edited.py")
         file.write_text(source)
         with Pool([str(file)]) as pool:
-            plan = admit_sweep(Sweep(ops=[op], places=pool.given), Limits(), pool.names)
+            plan = plan_sweep(Sweep(ops=[op], places=pool.given), Limits(), pool.names)
             return run_sweep("", plan, pool).report.counts
 
 

@@ -14,14 +14,14 @@ from unittest.mock import patch
 
 import numpy as np
 
-from crossplace.kernels.formats import cast
-from crossplace.service.comparator.judge import Judge
-from crossplace.service.limits import Limits
-from crossplace.service.parsing import parse_sweep
-from crossplace.service.sweep.admission import admit_sweep
-from crossplace.service.sweep.bench import Bench
+from crossplace.kernels.dtypes import cast
+from crossplace.service.comparator.verdicts import Judge
+from crossplace.service.config import Limits
+from crossplace.service.schemas.parsing import parse_sweep
+from crossplace.service.sweep.case_runner import CaseRunner
+from crossplace.service.sweep.plan import plan_sweep
 from crossplace.service.sweep.run import run_sweep
-from crossplace.workers.pool import Pool
+from crossplace.workers.process.pool import Pool
 
 JUDGED = ("pass", "warn", "fail")
 GROUPS = {"float32, float64": ("float32", "float64"), "float16, bfloat16": ("float16", "bfloat16")}
@@ -43,7 +43,7 @@ def assert_close_raises(got, want, dtype):
 
 
 def sweep_op(pool, request):
-    alarms, judge_runs = defaultdict(Counter), Bench.results
+    alarms, judge_runs = defaultdict(Counter), CaseRunner.results
 
     def also_count(bench, oracle, runs, only=None):
         results = judge_runs(bench, oracle, runs, only)
@@ -55,8 +55,8 @@ def sweep_op(pool, request):
         return results
 
     started = time.perf_counter()
-    with patch.object(Bench, "results", also_count):
-        report = run_sweep("", admit_sweep(parse_sweep(request), Limits(), pool.names), pool).report
+    with patch.object(CaseRunner, "results", also_count):
+        report = run_sweep("", plan_sweep(parse_sweep(request), Limits(), pool.names), pool).report
     return {"report": report.model_dump(mode="json"), "alarms": alarms, "seconds": time.perf_counter() - started}
 
 

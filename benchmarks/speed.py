@@ -17,18 +17,18 @@ import numpy as np
 
 from crossplace.kernels.budget.reference import Expected
 from crossplace.kernels.catalogue import find_op
-from crossplace.kernels.sweep.planner import Planner
-from crossplace.kernels.sweep.recipes import drawn
-from crossplace.service import pipeline
-from crossplace.service.admission import admit
+from crossplace.kernels.generate.case_spec import drawn
+from crossplace.kernels.generate.planner import Planner
+from crossplace.service.check.plan import plan_job
+from crossplace.service.check.run import check_plan
 from crossplace.service.comparator import device
-from crossplace.service.comparator.explain import Oracle
 from crossplace.service.comparator.figures import figures
-from crossplace.service.comparator.judge import Judge
-from crossplace.service.job import Job
-from crossplace.service.limits import Limits
-from crossplace.workers.formula_place import FormulaPlace
-from crossplace.workers.pool import Pool
+from crossplace.service.comparator.oracle import Oracle
+from crossplace.service.comparator.verdicts import Judge
+from crossplace.service.config import Limits
+from crossplace.service.schemas.job import Job
+from crossplace.workers.places._emulated import FormulaPlace
+from crossplace.workers.process.pool import Pool
 
 LARGE = {
     "matmul": {"x": [1024, 1024], "y": [1024, 1024]},
@@ -57,7 +57,7 @@ def show(what, ours, theirs, target):
 
 def plan_of(op, shapes, **fields):
     inputs = {slot: {"shape": shape} for slot, shape in shapes.items()}
-    return admit(
+    return plan_job(
         Job(op=op, inputs=inputs, attrs=ATTRS.get(op, {}), **fields),
         Limits(max_elements=2**30, max_total_elements=2**32),
         ["cpu"],
@@ -65,7 +65,7 @@ def plan_of(op, shapes, **fields):
 
 
 def check_to_third_order(pool, op, shapes):
-    assert pipeline.check(plan_of(op, shapes, dtype="float64", order=3, places=["cpu"]), pool).verdict == "pass"
+    assert check_plan(plan_of(op, shapes, dtype="float64", order=3, places=["cpu"]), pool).verdict == "pass"
 
 
 def third_order():
@@ -153,8 +153,8 @@ def sweeping():
 
     def bare_loop(seed):
         for op in ops:
-            for sketch, case in drawn(Planner(find_op(op), "float32", 1, None, "normal", seed).sketches()):
-                for _ in range(1 + sketch.recipe.twice):
+            for traced_case, case in drawn(Planner(find_op(op), "float32", 1, None, "normal", seed).traced_cases()):
+                for _ in range(1 + traced_case.spec.twice):
                     outcome = place.run(case)
                 list(Judge(Oracle(case)).results("cpu", outcome))
 
@@ -186,7 +186,7 @@ def peak_memory(op, shapes):
     import psutil
 
     plan = plan_of(op, shapes, places=["cpu"])
-    size = 4 * sum(node.size for node in (*plan.case.ladder.arguments.values(), *plan.case.ladder.results.values()))
+    size = 4 * sum(node.size for node in (*plan.case.traced.arguments.values(), *plan.case.traced.results.values()))
     command = [sys.executable, "-m", "crossplace", "check", "-"]
     with psutil.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True) as process:
         process.stdin.write(plan.job.model_dump_json(exclude_defaults=True))

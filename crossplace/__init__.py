@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from crossplace.client import Client, ServiceError
     from crossplace.kernels.declare import op
     from crossplace.kernels.errors import Refused
-    from crossplace.service.report import Report
+    from crossplace.service.schemas.report import Report
     from crossplace.testing import assert_consistent, assert_sweep
 
 __all__ = ["Client", "Refused", "Report", "ServiceError", "assert_consistent", "assert_sweep", "capture", "op"]

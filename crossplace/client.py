@@ -17,13 +17,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from crossplace.kernels.errors import Refused
-from crossplace.service.asking import authorization, complaint
-from crossplace.service.comparison import Comparison
-from crossplace.service.listings import JobSummary, PlaceInfo, SweepSummary
-from crossplace.service.report import Report
-from crossplace.service.summaries import Summaries, TensorSummary
-from crossplace.service.sweep.schema import SweepReport
-from crossplace.service.writing import npy_bytes
+from crossplace.service.http import authorization, error_message
+from crossplace.service.reporting.job_files import npy_bytes
+from crossplace.service.reporting.regressions import Comparison
+from crossplace.service.reporting.tensor_summaries import Summaries, TensorSummary
+from crossplace.service.schemas.listings import JobSummary, PlaceInfo, SweepSummary
+from crossplace.service.schemas.report import Report
+from crossplace.service.schemas.sweep import SweepReport
 
 _POLL_SECONDS = 30.0  # short enough for a proxy in between to keep the request open
 _PROGRESS_SECONDS = 0.5
@@ -170,7 +170,7 @@ class Client:
         timeout = self._timeout + (query or {}).get("wait", 0)
         key = {"Idempotency-Key": uuid.uuid4().hex} if body else {}
         try:
-            response = self._insist(
+            response = self._retry(
                 self._http.build_request(method, route, params=query, content=body, headers=key, timeout=timeout)
             )
         except httpx.RequestError as error:
@@ -178,10 +178,10 @@ class Client:
         if response.status_code == 422:
             raise Refused(**response.json())
         if not response.is_success:
-            raise ServiceError(f"{self._url} answered {response.status_code}: {complaint(response)}")
+            raise ServiceError(f"{self._url} answered {response.status_code}: {error_message(response)}")
         return response
 
-    def _insist(self, request: httpx.Request) -> httpx.Response:
+    def _retry(self, request: httpx.Request) -> httpx.Response:
         deadline = None
         while True:
             try:

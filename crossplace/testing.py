@@ -14,25 +14,24 @@ from unittest import SkipTest
 
 import numpy as np
 
-from crossplace.cli.job_files import read_job
-from crossplace.cli.report_table import print_report
-from crossplace.cli.sweep_summary import print_sweep
-from crossplace.cli.terminal import printable
 from crossplace.client import with_packed_tensors
 from crossplace.gate import checks
 from crossplace.gate.known import read
 from crossplace.gate.review import Review, in_words
-from crossplace.service import pipeline
-from crossplace.service.admission import admit
-from crossplace.service.limits import Limits
-from crossplace.service.parsing import parse_job, parse_sweep
-from crossplace.service.report import Report
-from crossplace.service.settings import configured_limits
-from crossplace.service.sweep.admission import admit_sweep
+from crossplace.output.job_files import read_job
+from crossplace.output.report_table import print_report
+from crossplace.output.sweep_summary import print_sweep
+from crossplace.output.terminal import printable
+from crossplace.service.check.plan import plan_job
+from crossplace.service.check.run import check_plan
+from crossplace.service.config import Limits, configured_limits
+from crossplace.service.schemas.parsing import parse_job, parse_sweep
+from crossplace.service.schemas.report import Report
+from crossplace.service.schemas.sweep import SweepReport
+from crossplace.service.sweep.plan import plan_sweep
 from crossplace.service.sweep.run import run_sweep
-from crossplace.service.sweep.schema import SweepReport
-from crossplace.workers.addresses import address_of
-from crossplace.workers.pool import Pool
+from crossplace.workers.process.pool import Pool
+from crossplace.workers.registry import parse_place
 
 File = str | os.PathLike[str]
 Places = File | Sequence[File] | None
@@ -59,8 +58,8 @@ def assert_consistent(
         name, job = Path(job).stem, read_job(os.fspath(job), limits.max_request_bytes)
     document = {**({"op": job} if isinstance(job, str) else job or {}), **fields}
     pool = _pool(places, limits)
-    plan = admit(parse_job(with_packed_tensors(_on_host(document)) | _named(pool)), limits, pool.names)
-    report = pipeline.check(plan, pool).report(uuid.uuid4().hex, plan)
+    plan = plan_job(parse_job(with_packed_tensors(_on_host(document)) | _named(pool)), limits, pool.names)
+    report = check_plan(plan, pool).report(uuid.uuid4().hex, plan)
     _conclude(Review(checks.of_job(report, name), accepted, strict), lambda: print_report(report, name or ""))
     return report
 
@@ -73,7 +72,7 @@ def assert_sweep(
     limits, accepted = configured_limits([]), read(Path(known)) if known else {}
     pool = _pool(places, limits)
     request = ({"ops": list(ops)} if ops else {}) | fields | _named(pool)
-    report = run_sweep(uuid.uuid4().hex, admit_sweep(parse_sweep(request), limits, pool.names), pool).report
+    report = run_sweep(uuid.uuid4().hex, plan_sweep(parse_sweep(request), limits, pool.names), pool).report
     _conclude(Review(checks.of_sweep(report), accepted, strict), lambda: print_sweep(report))
     return report
 
@@ -86,7 +85,7 @@ def close_places() -> None:
 
 def _pool(places: Places, limits: Limits) -> Pool:
     arguments = [os.fspath(place) for place in ([places] if isinstance(places, str | os.PathLike) else places or ())]
-    key = tuple(map(address_of, arguments)), limits
+    key = tuple(map(parse_place, arguments)), limits
     if key not in _pools:
         _pools[key] = Pool(arguments, time_limit=limits.time_limit, memory_limit=limits.memory_limit)
     _pools[key] = _pools.pop(key)  # the last to be closed

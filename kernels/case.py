@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from crossplace.kernels.draws import Fill
+from crossplace.kernels.dtypes import INTEGERS
+from crossplace.kernels.emulate import CAREFUL, evaluate
 from crossplace.kernels.errors import Refused
-from crossplace.kernels.evaluate import CAREFUL, evaluate
-from crossplace.kernels.formats import INTEGERS
+from crossplace.kernels.graph import Array, Shape
 from crossplace.kernels.layouts import repeated
-from crossplace.kernels.program import Ladder, Program, trace
-from crossplace.kernels.trace.graph import Array, Shape
+from crossplace.kernels.program import Program, TracedProgram, trace
+from crossplace.kernels.random import Fill
 
 
 @dataclass(eq=False)
@@ -48,7 +48,7 @@ class Case:
     tensors: Mapping[str, Tensor]  # inputs and cotangents
 
     @property
-    def ladder(self) -> Ladder:
+    def traced(self) -> TracedProgram:
         return trace(self.program)
 
     def arrays(self) -> dict[str, Array]:
@@ -56,7 +56,7 @@ class Case:
 
     def dtype_of(self, result: str) -> str:
         """Integers that a floating-point program only moves come out as int64."""
-        return "int64" if self.ladder.results[result].kind == "i" and self.dtype not in INTEGERS else self.dtype
+        return "int64" if self.traced.results[result].kind == "i" and self.dtype not in INTEGERS else self.dtype
 
     def up_to(self, order: int) -> Case:
         program = dataclasses.replace(self.program, order=order)
@@ -72,7 +72,7 @@ class Case:
 
     def check_requirements(self) -> None:
         """Refuse values that the op does not take, such as an id out of range."""
-        for needed in self.ladder.requirements:
+        for needed in self.traced.requirements:
             nodes = {"holds": needed.holds, "values": needed.values}
             found = evaluate(nodes, lambda name: self.tensors[name].array(), self.dtype, CAREFUL)
             if not found["holds"].all():

@@ -35,7 +35,7 @@ def _by_spelling() -> dict[str, Op]:
 
 def _custom() -> dict[str, Op]:
     """A formula wins over a bare kernel of the same name."""
-    found = sorted((op for provider in providers for op in provider()), key=lambda op: op.bare is None)
+    found = sorted((op for provider in providers for op in provider()), key=lambda op: op.opaque is None)
     return {squash(op.name): op for op in found}
 
 

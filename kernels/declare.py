@@ -9,14 +9,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias, TypeVar, overload
 
+from crossplace.kernels import trace  # noqa: F401 (it teaches NumPy's functions to take nodes)
+from crossplace.kernels.dtypes import FLOATS, INTEGERS
 from crossplace.kernels.errors import Refused, unknown
-from crossplace.kernels.formats import FLOATS, INTEGERS
-from crossplace.kernels.trace.graph import Array, Node, Shape, as_node
-from crossplace.kernels.trace.marks import constant
+from crossplace.kernels.graph import Array, Node, Shape, as_node
+from crossplace.kernels.primitives.annotations import stop_gradient
 
 if TYPE_CHECKING:
-    from crossplace.kernels.bare import Signature
-    from crossplace.kernels.sweep.choices import Choices
+    from crossplace.kernels.generate.choices import Choices
+    from crossplace.kernels.opaque_ops import OpaqueKernel
 
 SlotKind: TypeAlias = Literal["differentiable", "fixed", "index"]
 Fixed: TypeAlias = Annotated[Array, "fixed"]  # floats with no gradient
@@ -54,7 +55,7 @@ class Op:
     floats_when: Mapping[str, str] = field(default_factory=dict)  # an Index slot holds floats if this attribute is set
     implied: Callable[[Sequence[Shape], Attrs], Attrs] | None = None  # attributes that follow from the rest
     source: tuple[str, str] | None = None  # the path and hash of the user's file that declares it
-    bare: Signature | None = None  # of an op that has a kernel and no formula
+    opaque: OpaqueKernel | None = None  # of an op that has a kernel and no formula
 
     @cached_property
     def _parameters(self) -> list[tuple[inspect.Parameter, Any]]:
@@ -83,8 +84,8 @@ class Op:
 
     @property
     def dtypes(self) -> tuple[str, ...]:
-        if self.bare:
-            return self.bare.dtypes
+        if self.opaque:
+            return self.opaque.dtypes
         return FLOATS + INTEGERS if self.moves_data else FLOATS
 
     def slots_for(self, count: int) -> list[Slot]:
@@ -122,7 +123,7 @@ class Op:
 
     def apply(self, args: Sequence[Node], attrs: Attrs) -> list[Node]:
         """Trace the formula. Float attributes are traced too, because kernels round them."""
-        args = [a if s.kind == "differentiable" else constant(a) for s, a in zip(self.slots_for(len(args)), args)]
+        args = [a if s.kind == "differentiable" else stop_gradient(a) for s, a in zip(self.slots_for(len(args)), args)]
         traced = {name: as_node(value) if isinstance(value, float) else value for name, value in attrs.items()}
         try:
             result = self.formula(*args, **traced)
@@ -158,10 +159,10 @@ class Op:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A formula travels between processes by name."""
-        from crossplace.kernels.bare import bare_op
         from crossplace.kernels.catalogue import resolve
+        from crossplace.kernels.opaque_ops import opaque_op
 
-        return (bare_op, (self.bare,)) if self.bare else (resolve, (self.name, self.source))
+        return (opaque_op, (self.opaque,)) if self.opaque else (resolve, (self.name, self.source))
 
 
 def squash(name: str) -> str:

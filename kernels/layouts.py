@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from crossplace.kernels.trace.graph import Array, Shape
+from crossplace.kernels.graph import Array, Shape
 
 LAYOUTS = ("contiguous", "transposed", "strided", "broadcast", "channels_last")
 

@@ -11,10 +11,10 @@ from typing import Any
 from crossplace.kernels.caching import cached_property
 from crossplace.kernels.declare import Attrs, Op
 from crossplace.kernels.errors import Refused, unknown, within
-from crossplace.kernels.trace.derivatives import vjp
-from crossplace.kernels.trace.graph import Kind, Node, Shape, ancestors, as_node, placeholder, tracing
-from crossplace.kernels.trace.marks import Requirement, collecting_requirements, constant, store
-from crossplace.kernels.trace.moves import broadcast
+from crossplace.kernels.graph import Kind, Node, Shape, ancestors, as_node, placeholder, tracing
+from crossplace.kernels.primitives.annotations import Requirement, collecting_requirements, stop_gradient, store
+from crossplace.kernels.primitives.shapes import broadcast
+from crossplace.kernels.trace.autodiff import vjp
 
 
 @dataclass(frozen=True)
@@ -52,9 +52,9 @@ class Program:
         return step if isinstance(step, Apply) and not step.outputs else None
 
     @property
-    def bare(self) -> bool:
+    def opaque(self) -> bool:
         """Whether it uses an op that has no formula."""
-        return any(isinstance(step, Apply) and step.op.bare for step in self.steps)
+        return any(isinstance(step, Apply) and step.op.opaque for step in self.steps)
 
     def explicit_attrs(self) -> Attrs:
         """A single op's attributes as a kernel wants them, with those that follow from the rest written out."""
@@ -64,8 +64,8 @@ class Program:
 
 
 @dataclass(frozen=True)
-class Rung:
-    """One order. Its results are the VJP of the rung below, in all of that rung's differentiable arguments."""
+class DerivativeOrder:
+    """Order k is the VJP of order k - 1, in all of that order's differentiable arguments."""
 
     cotangents: dict[str, str]  # those that this order adds, each with the result below that it is fed to
     results: dict[str, Node]
@@ -73,20 +73,20 @@ class Rung:
 
 
 @dataclass(frozen=True, eq=False)
-class Ladder:
+class TracedProgram:
     arguments: dict[str, Node]  # inputs, then cotangents
     outputs: dict[str, Node]  # every forward result, fetched or not
-    rungs: list[Rung]
+    derivatives: list[DerivativeOrder]
     requirements: list[Requirement]
     gradients: frozenset[str]  # the results that a derivative went into
 
     @cached_property
     def results(self) -> dict[str, Node]:
-        return {name: node for rung in self.rungs for name, node in rung.results.items()}
+        return {name: node for derivative in self.derivatives for name, node in derivative.results.items()}
 
     @cached_property
     def order_of(self) -> dict[str, int]:
-        return {name: order for order, rung in enumerate(self.rungs) for name in rung.results}
+        return {name: order for order, derivative in enumerate(self.derivatives) for name in derivative.results}
 
     @cached_property
     def nodes(self) -> list[Node]:
@@ -97,23 +97,23 @@ def gradient_name(argument: str, order: int) -> str:
     return f"{argument}@grad{order if order > 1 else ''}"
 
 
-def trace(program: Program, most_nodes: float = math.inf) -> Ladder:
+def trace(program: Program, most_nodes: float = math.inf) -> TracedProgram:
     holder = _holder(program)
     if not holder:
         with tracing(most_nodes), collecting_requirements() as requirements:
-            holder.append(_climb(program, requirements))
+            holder.append(_trace_orders(program, requirements))
     return holder[0]
 
 
 @lru_cache(maxsize=2048)
-def _holder(program: Program) -> list[Ladder]:
-    """Where a program's ladder is kept. The limit that it was traced under is no part of the key."""
+def _holder(program: Program) -> list[TracedProgram]:
+    """Where a program's traced is kept. The limit that it was traced under is no part of the key."""
     return []
 
 
-def _climb(program: Program, requirements: list[Requirement]) -> Ladder:
+def _trace_orders(program: Program, requirements: list[Requirement]) -> TracedProgram:
     arguments = {name: placeholder(name, shape, kind) for name, shape, kind in program.inputs}
-    values = {name: constant(node) if name in program.frozen else node for name, node in arguments.items()}
+    values = {name: stop_gradient(node) if name in program.frozen else node for name, node in arguments.items()}
     gradients: set[str] = set()
     if single := program.single:
         parts = single.op.apply([values[name] for name in single.inputs], single.attrs)
@@ -127,7 +127,7 @@ def _climb(program: Program, requirements: list[Requirement]) -> Ladder:
 
     wrt = [name for name, node in arguments.items() if name in movable - program.frozen and node.kind == "f"]
     below = {name: node for name, node in fetched.items() if name in seeded and node.kind == "f"}
-    rungs = [Rung({}, {name: store(node) for name, node in fetched.items()}, {})]
+    derivatives = [DerivativeOrder({}, {name: store(node) for name, node in fetched.items()}, {})]
     for order in range(1, program.order + 1):
         if not wrt or not below:
             raise Refused("order", "nothing here has a gradient: use order 0, or freeze and leave out less")
@@ -135,10 +135,12 @@ def _climb(program: Program, requirements: list[Requirement]) -> Ladder:
         names = [gradient_name(name, order) for name in wrt]
         fed_to = dict(zip(seeds, below))
         below = dict(zip(names, vjp(list(below.values()), list(seeds.values()), [arguments[name] for name in wrt])))
-        rungs.append(Rung(fed_to, {name: store(node) for name, node in below.items()}, dict(zip(names, wrt))))
+        derivatives.append(
+            DerivativeOrder(fed_to, {name: store(node) for name, node in below.items()}, dict(zip(names, wrt)))
+        )
         arguments, wrt = arguments | seeds, [*wrt, *seeds]
         gradients.update(names)
-    return Ladder(arguments, outputs, rungs, requirements, frozenset(gradients))
+    return TracedProgram(arguments, outputs, derivatives, requirements, frozenset(gradients))
 
 
 def _run_steps(steps: Sequence[Apply | Grad], values: dict[str, Node], gradients: set[str]) -> dict[str, Node]:

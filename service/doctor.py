@@ -10,15 +10,15 @@ from pydantic import BaseModel
 
 from crossplace.kernels.catalogue import find_op
 from crossplace.kernels.errors import Refused
-from crossplace.service import pipeline
-from crossplace.service.admission import admit
-from crossplace.service.limits import Limits
-from crossplace.service.parsing import parse_job
-from crossplace.service.report import Result, Verdict, worst_of
+from crossplace.service.check.plan import plan_job
+from crossplace.service.check.run import check_plan
+from crossplace.service.config import Limits
+from crossplace.service.schemas.parsing import parse_job
+from crossplace.service.schemas.report import Result, Verdict, worst_of
 from crossplace.workers.native import sources
 from crossplace.workers.native.build import find_compiler
-from crossplace.workers.place import Absent, Description
-from crossplace.workers.pool import Places
+from crossplace.workers.place import PlaceDescription, Unavailable
+from crossplace.workers.process.pool import Places
 
 _SHAPES = {"image": [3, 2, 6, 6], "filter": [4, 2, 3, 3], "w1": [16, 8], "b1": [8], "w2": [8, 5], "b2": [5]}
 NETWORK = {
@@ -71,7 +71,7 @@ def examine(pool: Places, names: Sequence[str]) -> Health:
 def _compiler(language: sources.Language) -> CompilerHealth:
     try:
         return CompilerHealth(language=language.name, available=True, detail=find_compiler(language).version)
-    except Absent as absence:
+    except Unavailable as absence:
         return CompilerHealth(language=language.name, available=False, detail=str(absence))
 
 
@@ -85,11 +85,11 @@ def _examine(pool: Places, name: str) -> PlaceHealth:
     notes: dict[tuple[str, str | None], str] = {}  # one for each subject and cause
     for subject, job in _jobs(about):
         try:
-            plan = admit(parse_job(job | {"places": [name]}), Limits(), pool.names)
+            plan = plan_job(parse_job(job | {"places": [name]}), Limits(), pool.names)
         except Refused as refusal:
             notes[subject, None] = f"{subject}: skipped: {refusal}"
             continue
-        for result in pipeline.check(plan, pool).results:
+        for result in check_plan(plan, pool).results:
             verdicts.append(result.verdict)
             if result.verdict != "pass":
                 notes.setdefault((subject, result.cause), _note(subject, result))
@@ -104,7 +104,7 @@ def _examine(pool: Places, name: str) -> PlaceHealth:
     )
 
 
-def _jobs(about: Description) -> Iterator[tuple[str, dict[str, Any]]]:
+def _jobs(about: PlaceDescription) -> Iterator[tuple[str, dict[str, Any]]]:
     """A kernel file runs no programs, so it gets the examples of its ops."""
     if not about.users_code:
         yield "network", NETWORK | {"dtype": _usual(about.dtypes)}

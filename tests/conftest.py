@@ -8,15 +8,15 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 
-from crossplace.kernels.budget.economies import economies, lenient
 from crossplace.kernels.budget.reference import reference
+from crossplace.kernels.budget.relaxations import lenient, relaxations
 from crossplace.kernels.fusion import lazy, schedule
-from crossplace.service import pipeline
-from crossplace.service.admission import admit
+from crossplace.service.check.plan import plan_job
+from crossplace.service.check.run import check_plan
 from crossplace.service.comparator import device
-from crossplace.service.limits import Limits
-from crossplace.service.parsing import parse_job
-from crossplace.workers.pool import Pool
+from crossplace.service.config import Limits
+from crossplace.service.schemas.parsing import parse_job
+from crossplace.workers.process.pool import Pool
 
 
 def as_json(value):
@@ -38,7 +38,7 @@ class Checker:
     def __call__(self, **job):
         if self.pool.given:
             job.setdefault("places", self.pool.given)
-        return pipeline.check(admit(parse_job(as_json(job)), Limits(), self.pool.names), self.pool)
+        return check_plan(plan_job(parse_job(as_json(job)), Limits(), self.pool.names), self.pool)
 
     def results(self, **job):
         """By tensor, of the job's first recorded place, or else its first place."""
@@ -57,17 +57,17 @@ class Checker:
 def both_ways(monkeypatch):
     """Holds a job's reference from compiled loops, on `xp`, to the plain NumPy one."""
 
-    def compare(xp=np, economy=None, **job):
-        case = admit(parse_job(as_json(job)), Limits(), []).case
-        precision = lenient(case.dtype, [e for e in economies(case.dtype) if e.name == economy])
-        plain = reference(case.ladder.results, case.arrays().get, precision)
+    def compare(xp=np, relaxation=None, **job):
+        case = plan_job(parse_job(as_json(job)), Limits(), []).case
+        precision = lenient(case.dtype, [e for e in relaxations(case.dtype) if e.name == relaxation])
+        plain = reference(case.traced.results, case.arrays().get, precision)
         backend, loops = schedule.backend(xp), []
         with monkeypatch.context() as patch:
             patch.setattr(schedule, "WORTHWHILE", 0)
             patch.setattr(schedule, "SMALL", 8)
             patch.setattr(lazy, "SMALL", 8)
             patch.setattr(backend, "launch", lambda loop, launch=backend.launch: loops.append(loop) or launch(loop))
-            compiled = reference(case.ladder.results, case.arrays().get, precision, xp)
+            compiled = reference(case.traced.results, case.arrays().get, precision, xp)
         assert loops
         for name, (want, budget) in plain.items():
             value, own = (device.to_host(x) for x in compiled[name])

@@ -5,24 +5,24 @@ from __future__ import annotations
 import importlib
 from types import ModuleType
 
+from crossplace.kernels.graph import Array
 from crossplace.kernels.layouts import storage
-from crossplace.kernels.trace.graph import Array
-from crossplace.workers.place import Absent
+from crossplace.workers.place import Unavailable
 
 
 def open_gpu(device: int = 0) -> tuple[ModuleType, dict[str, str]]:
-    """CuPy with this device selected, and what to record of them. Raises Absent: there is no fallback."""
+    """CuPy with this device selected, and what to record of them. Raises Unavailable: there is no fallback."""
     try:
         cupy = importlib.import_module("cupy")
     except ImportError as error:
-        raise Absent(f"CuPy is not installed ({error}): install the `cuda` or `cuda13` extra") from None
+        raise Unavailable(f"CuPy is not installed ({error}): install the `cuda` or `cuda13` extra") from None
     runtime = cupy.cuda.runtime
     try:
         count = runtime.getDeviceCount()
     except runtime.CUDARuntimeError as error:
-        raise Absent(f"CuPy finds no GPU ({error}): check the card and its driver with nvidia-smi") from None
+        raise Unavailable(f"CuPy finds no GPU ({error}): check the card and its driver with nvidia-smi") from None
     if device >= count:
-        raise Absent(f"there is no GPU {device}: this machine has {count}")
+        raise Unavailable(f"there is no GPU {device}: this machine has {count}")
     cupy.cuda.Device(device).use()
     return cupy, {
         "cupy": cupy.__version__,

@@ -6,18 +6,18 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Literal
 
-from crossplace.kernels.bare import Signature
 from crossplace.kernels.case import Case
-from crossplace.kernels.formats import FLOATS, INTEGERS
-from crossplace.kernels.trace.graph import Array
+from crossplace.kernels.dtypes import FLOATS, INTEGERS
+from crossplace.kernels.graph import Array
+from crossplace.kernels.opaque_ops import OpaqueKernel
 
 
-class Absent(Exception):
+class Unavailable(Exception):
     """The place cannot run on this machine. The message says why, and how to get it."""
 
 
 @dataclass(frozen=True)
-class Description:
+class PlaceDescription:
     name: str
     available: bool = True
     reason: str = ""  # why it is not available
@@ -25,18 +25,18 @@ class Description:
     dtypes: tuple[str, ...] = ()
     ops: dict[str, int] | None = None  # the highest order of each op; None for all
     ran: dict[str, str] = field(default_factory=dict)  # library versions, device name and mode
-    economy: str | None = None  # the cheaper arithmetic that it is known to use
+    relaxation: str | None = None  # the cheaper arithmetic that it is known to use
     broken: bool = False  # it is there but fails to start, which is an error and no absence
     partial: bool = False  # only the tensors that it gives are judged, as of recorded results
     attributes: dict[str, frozenset[str]] = field(default_factory=dict)  # of each op that does not take them all
     users_code: bool = False  # a kernel file, which may keep state between calls
     compiles: bool = False  # for each new shape, so that a case costs far more than its arithmetic
     formulas: tuple[str, ...] = ()  # the ops that it declares with `@crossplace.op`
-    bare: tuple[Signature, ...] = ()  # its kernels for ops that have no formula
+    opaque: tuple[OpaqueKernel, ...] = ()  # its kernels for ops that have no formula
 
 
 @dataclass(frozen=True)
-class Terms:
+class RunOptions:
     """How a sequence of cases is to be run."""
 
     fresh: bool = False  # in a process that has run nothing else
@@ -55,7 +55,7 @@ class Outcome:
     overwritten: dict[int, list[str]] = field(default_factory=dict)  # by order: the arguments that were changed
     ending: Literal["exception", "crash", "hang"] = "exception"  # the cause of the errors
     seconds: float = 0
-    description: Description = field(default_factory=lambda: Description(""))
+    description: PlaceDescription = field(default_factory=lambda: PlaceDescription(""))
 
     def skip(self, first: int, reason: str) -> Outcome:
         """Skip this order and those above."""
@@ -68,20 +68,20 @@ class Outcome:
 
 
 class Place(ABC):
-    """Lives in a process of its own. `__init__` takes the mode, and raises Absent if it cannot run here."""
+    """Lives in a process of its own. `__init__` takes the mode, and raises Unavailable if it cannot run here."""
 
     emulated = False
     dtypes: tuple[str, ...] = FLOATS + INTEGERS
     ops: dict[str, int] | None = None
-    economy: str | None = None
+    relaxation: str | None = None
     compiles = False
     ran: dict[str, str]
 
     @abstractmethod
     def run(self, case: Case) -> Outcome:
-        """Compute the results of `case.ladder`. Raising NotImplementedError skips the case."""
+        """Compute the results of `case.traced`. Raising NotImplementedError skips the case."""
 
-    def describe(self, name: str) -> Description:
-        return Description(
-            name, True, "", self.emulated, self.dtypes, self.ops, self.ran, self.economy, compiles=self.compiles
+    def describe(self, name: str) -> PlaceDescription:
+        return PlaceDescription(
+            name, True, "", self.emulated, self.dtypes, self.ops, self.ran, self.relaxation, compiles=self.compiles
         )

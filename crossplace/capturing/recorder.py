@@ -15,8 +15,8 @@ from torch.nn.modules.module import register_module_forward_hook, register_modul
 from crossplace.capturing.calls import TRANSLATIONS, Call, Tensor
 from crossplace.capturing.files import layout_of, save_job, save_tensor
 from crossplace.kernels.catalogue import find_op
-from crossplace.kernels.formats import FLOATS
-from crossplace.kernels.program import Apply, Ladder, Program, trace
+from crossplace.kernels.dtypes import FLOATS
+from crossplace.kernels.program import Apply, Program, TracedProgram, trace
 
 if TYPE_CHECKING:
     from crossplace.capturing import Captured
@@ -80,10 +80,10 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def _record(self, call: Call, results: list[Tensor]) -> bool:
         dtype = str(results[0].dtype).removeprefix("torch.")
         try:
-            tensors, attrs, ladder = _fitted(call, results[0].dtype)
+            tensors, attrs, traced = _fitted(call, results[0].dtype)
         except ValueError:  # a refusal, such as of a rank that the catalogue's op does not take
             return False
-        shapes = [node.shape for node in ladder.outputs.values()][: len(results)]
+        shapes = [node.shape for node in traced.outputs.values()][: len(results)]
         if dtype not in FLOATS or (not call.cotangent and shapes != [tuple(result.shape) for result in results]):
             return False
         frozen = [slot for slot, tensor in tensors.items() if not tensor.requires_grad]
@@ -105,7 +105,7 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         }
         slots = find_op(call.op).slots_for(len(tensors))
         if results[0].requires_grad and any(s.kind == "differentiable" and s.name not in frozen for s in slots):
-            unused = {f"{name}@cot": shape for name, shape in zip(ladder.outputs, shapes)}
+            unused = {f"{name}@cot": shape for name, shape in zip(traced.outputs, shapes)}
             for seed, result in zip(unused, results):
                 self.hooks.enter_context(
                     result.register_hook(partial(self._came_back, job, call.cotangent, seed, unused))
@@ -128,7 +128,7 @@ def _translated(name: str, args: Any, kwargs: dict[str, Any]) -> Call | None:
         return None
 
 
-def _fitted(call: Call, dtype: Any) -> tuple[dict[str, Tensor], dict[str, Any], Ladder]:
+def _fitted(call: Call, dtype: Any) -> tuple[dict[str, Tensor], dict[str, Any], TracedProgram]:
     op = find_op(call.op)
     attrs, tensors = op.read_attrs(call.attrs), {}
     for slot, x in zip(op.slots_for(len(call.inputs)), call.inputs):
@@ -139,8 +139,8 @@ def _fitted(call: Call, dtype: Any) -> tuple[dict[str, Tensor], dict[str, Any], 
             tensor if op.holds_integers(slot, attrs) or tensor.is_floating_point() else tensor.to(dtype)
         )
     inputs: Any = tuple((name, tuple(x.shape), "f" if x.is_floating_point() else "i") for name, x in tensors.items())
-    ladder = trace(Program((Apply(op, tuple(tensors), (), tuple(attrs.items())),), inputs))
-    return tensors, {name: value for name, value in attrs.items() if value != op.attributes[name].default}, ladder
+    traced = trace(Program((Apply(op, tuple(tensors), (), tuple(attrs.items())),), inputs))
+    return tensors, {name: value for name, value in attrs.items() if value != op.attributes[name].default}, traced
 
 
 def _is_plain(tensor: Tensor) -> bool:

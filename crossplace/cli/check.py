@@ -14,13 +14,13 @@ from crossplace.cli import exits
 from crossplace.cli.gate import Gate, JunitFile, KnownFile, MarkdownFile, UpdateKnown
 from crossplace.cli.html_reports import HtmlFile, local_view, remote_view, write_jobs
 from crossplace.cli.options import AsJson, LimitSettings, Places, Reference, Server, Token
-from crossplace.cli.terminal import counting
 from crossplace.kernels.errors import Refused
+from crossplace.output.terminal import counting
 
 if TYPE_CHECKING:
+    from crossplace.service.config import Limits
     from crossplace.service.dashboard.job_view import JobView
-    from crossplace.service.limits import Limits
-    from crossplace.service.report import Report
+    from crossplace.service.schemas.report import Report
 
 
 class Ran(NamedTuple):
@@ -51,10 +51,10 @@ def check(
     update_known: UpdateKnown = False,
 ) -> None:
     """Check an op or jobs. Exits with 0 for pass and warn, 1 for fail and error, 2 if refused, 3 if skipped."""
-    from crossplace.cli.job_files import job_sources, read_job
     from crossplace.cli.ranking import Ranking
     from crossplace.gate.checks import of_job
-    from crossplace.service.settings import configured_limits
+    from crossplace.output.job_files import job_sources, read_job
+    from crossplace.service.config import configured_limits
 
     overrides = {field: value for field, value in {"dtype": dtype, "order": order}.items() if value is not None}
     reports, refusals, views = [], [], []
@@ -93,16 +93,16 @@ def check(
 def _local(places: list[str], limits: Limits) -> Iterator[Run]:
     import uuid
 
-    from crossplace.service import pipeline
-    from crossplace.service.admission import admit
-    from crossplace.service.parsing import parse_job
-    from crossplace.workers.pool import Pool
+    from crossplace.service.check.plan import plan_job
+    from crossplace.service.check.run import check_plan
+    from crossplace.service.schemas.parsing import parse_job
+    from crossplace.workers.process.pool import Pool
 
     with Pool(places, time_limit=limits.time_limit, memory_limit=limits.memory_limit) as pool:
 
         def run(job: dict[str, Any]) -> Ran:
-            plan = admit(parse_job(_on(pool.given, job)), limits, pool.names)
-            checked = pipeline.check(plan, pool)
+            plan = plan_job(parse_job(_on(pool.given, job)), limits, pool.names)
+            checked = check_plan(plan, pool)
             report = checked.report(uuid.uuid4().hex, plan)
             return Ran(report, lambda: local_view(report.id, plan, checked), lambda t: checked.tensors["reference"][t])
 
@@ -111,7 +111,7 @@ def _local(places: list[str], limits: Limits) -> Iterator[Run]:
 
 @contextmanager
 def _remote(server: str, token: str | None, places: list[str]) -> Iterator[Run]:
-    from crossplace.workers.addresses import FILE_KINDS
+    from crossplace.workers.registry import FILE_KINDS
 
     if file := next((place for place in places if place.lower().endswith(tuple(FILE_KINDS))), None):
         raise Refused(
@@ -134,6 +134,6 @@ def _show(report: Report, source: str, as_json: bool) -> None:
     if as_json:
         typer.echo(report.model_dump_json().encode())
     else:
-        from crossplace.cli.report_table import print_report
+        from crossplace.output.report_table import print_report
 
         print_report(report, source)

@@ -9,12 +9,12 @@ import typer
 
 from crossplace.cli import exits
 from crossplace.cli.options import AsJson, Server, Token
-from crossplace.cli.terminal import console, printable, table
 from crossplace.kernels.errors import Refused
+from crossplace.output.terminal import console, printable, table
 
 if TYPE_CHECKING:
-    from crossplace.service.cells import Sighting
-    from crossplace.service.comparison import Comparison
+    from crossplace.service.reporting.cells import CellRecord
+    from crossplace.service.reporting.regressions import Comparison
 
 Side = Annotated[str, typer.Argument(help="A file from --json; or, with --server, an id or a label as key=value.")]
 
@@ -28,7 +28,7 @@ def diff(
     as_json: AsJson = False,
 ) -> None:
     """Compare two sweeps or two labels. Exits with 1 if anything newly fails, and 3 if they have nothing in common."""
-    from crossplace.service.comparison import compare
+    from crossplace.service.reporting.regressions import compare
 
     with exits.exit_on_refusal():
         if server and not (Path(before).is_file() and Path(after).is_file()):
@@ -44,13 +44,13 @@ def diff(
     raise typer.Exit(exits.FAILED if worse else exits.PASSED if comparison.compared else exits.SKIPPED)
 
 
-def _read(path: str) -> list[Sighting]:
+def _read(path: str) -> list[CellRecord]:
     """A sweep's answer, or those of jobs, one to a line."""
     from pydantic import TypeAdapter, ValidationError
 
-    from crossplace.service.cells import sightings
-    from crossplace.service.report import Report
-    from crossplace.service.sweep.schema import SweepReport
+    from crossplace.service.reporting.cells import cell_records
+    from crossplace.service.schemas.report import Report
+    from crossplace.service.schemas.sweep import SweepReport
 
     try:
         text = Path(path).read_bytes().strip()
@@ -62,16 +62,16 @@ def _read(path: str) -> list[Sighting]:
         reports = [answer.validate_json(part) for part in ([text] if indented else text.splitlines()) if part.strip()]
     except ValidationError:
         raise Refused("", f"{path} is not what `crossplace sweep --json` or `check --json` prints.") from None
-    if cells := [cell for report in reports for cell in sightings(report)]:
+    if cells := [cell for report in reports for cell in cell_records(report)]:
         return cells
     raise Refused("", f"{path} holds no results to compare.")
 
 
 def _print(comparison: Comparison) -> None:
-    from crossplace.service.comparison import HEADINGS
-    from crossplace.service.wording import budgets, counted
+    from crossplace.service.reporting.regressions import HEADINGS
+    from crossplace.service.reporting.text import budgets, counted
 
-    def side(cell: Sighting | None) -> str:
+    def side(cell: CellRecord | None) -> str:
         return f"{cell.verdict} {budgets(cell.budget_ratio)} {cell.cause or ''}" if cell else "untested"
 
     out = console()

@@ -8,7 +8,7 @@ import typer
 
 from crossplace.cli import exits
 from crossplace.cli.options import AsJson, Places
-from crossplace.cli.terminal import console, printable, table
+from crossplace.output.terminal import console, printable, table
 
 if TYPE_CHECKING:
     from crossplace.service.doctor import Health
@@ -19,7 +19,7 @@ _STATES = {"pass": "works", "warn": "works", "fail": "wrong", "error": "broken",
 def doctor(places: Places = None, as_json: AsJson = False) -> None:
     """Run a small network on every place, and say what works, what is missing and how to get it."""
     from crossplace.service.doctor import examine
-    from crossplace.workers.pool import Pool
+    from crossplace.workers.process.pool import Pool
 
     with exits.exit_on_refusal(), Pool(places or []) as pool:
         health = examine(pool, pool.given or pool.names)

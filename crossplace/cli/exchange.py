@@ -27,21 +27,21 @@ def export(
     formulas: Formulas = None,
 ) -> None:
     """Write a sweep's inputs as .npy files with a manifest, for a device that cannot be reached."""
-    from crossplace.service.limits import Limits
-    from crossplace.service.parsing import parse_sweep
-    from crossplace.service.sweep import exchange
-    from crossplace.service.sweep.admission import admit_sweep
-    from crossplace.workers.pool import Pool
+    from crossplace.service.config import Limits
+    from crossplace.service.schemas.parsing import parse_sweep
+    from crossplace.service.sweep import offline
+    from crossplace.service.sweep.plan import plan_sweep
+    from crossplace.workers.process.pool import Pool
 
     with exits.exit_on_refusal(), Pool(formulas or []):
         if not ops:
             raise Refused("--op", "name the ops that the device has: the whole catalogue would take gigabytes")
         sweep = parse_sweep({"ops": ops, "dtypes": dtypes, "order": order, "effort": effort, "seed": seed})
         try:
-            manifest = exchange.export(admit_sweep(sweep, Limits(), []), folder, default_attrs=default_attrs)
+            manifest = offline.export(plan_sweep(sweep, Limits(), []), folder, default_attrs=default_attrs)
         except OSError as error:
             raise Refused("", f"cannot write {error.filename}: {error.strerror}") from None
-    typer.echo(f"{len(manifest.cases):,} cases are listed in {folder / exchange.MANIFEST}.")
+    typer.echo(f"{len(manifest.cases):,} cases are listed in {folder / offline.MANIFEST}.")
     typer.echo(f"Write each one's results where it says, then run: crossplace import {folder}")
 
 
@@ -57,11 +57,11 @@ def import_results(
     """Judge the results that came back in an exported folder. Exit statuses are those of check."""
     import uuid
 
-    from crossplace.cli.sweep_summary import print_sweep
-    from crossplace.service.parsing import parse_sweep
-    from crossplace.service.settings import configured_limits
-    from crossplace.service.sweep.exchange import judge_folder
-    from crossplace.workers.pool import Pool
+    from crossplace.output.sweep_summary import print_sweep
+    from crossplace.service.config import configured_limits
+    from crossplace.service.schemas.parsing import parse_sweep
+    from crossplace.service.sweep.offline import judge_folder
+    from crossplace.workers.process.pool import Pool
 
     with exits.exit_on_refusal(), Pool(formulas or []) as pool:
         sweep = parse_sweep({"allow": allow or []})

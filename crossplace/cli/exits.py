@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from crossplace.cli.terminal import printable
 from crossplace.kernels.errors import Refused
+from crossplace.output.terminal import printable
 
 if TYPE_CHECKING:
     from crossplace.client import Client

@@ -11,8 +11,8 @@ from typer import Option
 
 from crossplace.cli import exits
 from crossplace.cli.html_reports import with_a_folder
-from crossplace.cli.terminal import printable
 from crossplace.kernels.errors import Refused
+from crossplace.output.terminal import printable
 
 if TYPE_CHECKING:
     from crossplace.gate.checks import Check

@@ -13,10 +13,10 @@ from crossplace.kernels.errors import Refused
 
 if TYPE_CHECKING:
     from crossplace.client import Client
-    from crossplace.service.admission import Plan
+    from crossplace.service.check.plan import Plan
+    from crossplace.service.check.run import CheckResult
     from crossplace.service.dashboard.job_view import JobView
-    from crossplace.service.pipeline import Checked
-    from crossplace.service.sweep.schema import SweepReport
+    from crossplace.service.schemas.sweep import SweepReport
 
 
 def with_a_folder(path: Path | None) -> Path | None:
@@ -34,9 +34,9 @@ HtmlFile = Annotated[
 ]
 
 
-def local_view(job_id: str, plan: Plan, checked: Checked) -> JobView:
+def local_view(job_id: str, plan: Plan, checked: CheckResult) -> JobView:
     from crossplace.service.dashboard.job_view import JobView
-    from crossplace.service.summaries import summarise
+    from crossplace.service.reporting.tensor_summaries import summarise
 
     return JobView(checked.report(job_id, plan), summarise(plan, checked))
 
@@ -56,7 +56,7 @@ def write_jobs(path: Path, jobs: Sequence[JobView]) -> None:
 def write_sweep(path: Path, sweep: SweepReport, view_of: Callable[[int], JobView | None]) -> None:
     """`view_of` gives the smallest job of the finding at a position."""
     from crossplace.service.dashboard.standalone import sweep_report
-    from crossplace.service.sweep.summary import faults
+    from crossplace.service.reporting.faults import faults
 
     views = {fault.lead.fault: view_of(sweep.findings.index(fault.lead)) for fault in faults(sweep.findings)}
     _write(path, sweep_report(sweep, {number: view for number, view in views.items() if view}))

@@ -9,8 +9,8 @@ from typing import Annotated
 import typer
 
 from crossplace.cli.exits import exit_on_refusal
-from crossplace.cli.terminal import printable
 from crossplace.kernels.errors import Refused
+from crossplace.output.terminal import printable
 
 
 def new(
@@ -22,7 +22,7 @@ def new(
 ) -> None:
     """Write a starter kernel file. It never overwrites one."""
     from crossplace.cli.starters import starter
-    from crossplace.workers.addresses import file_place_name
+    from crossplace.workers.registry import file_place_name
 
     with exit_on_refusal():
         text = starter(file.suffix.lower(), ops or ["tanh"], order)

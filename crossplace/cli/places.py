@@ -9,11 +9,11 @@ import typer
 
 from crossplace.cli.exits import connect, exit_on_refusal
 from crossplace.cli.options import AsJson, Places, Server, Token
-from crossplace.cli.terminal import console, printable, table
 from crossplace.kernels.errors import Refused
+from crossplace.output.terminal import console, printable, table
 
 if TYPE_CHECKING:
-    from crossplace.service.listings import PlaceInfo
+    from crossplace.service.schemas.listings import PlaceInfo
 
 
 def places(given: Places = None, server: Server = None, token: Token = None, as_json: AsJson = False) -> None:
@@ -42,8 +42,8 @@ def _find(given: list[str], server: str | None, token: str | None) -> list[Place
         with connect(server, token) as client:
             return client.places()
 
-    from crossplace.service.listings import list_places
-    from crossplace.workers.pool import Pool
+    from crossplace.service.schemas.listings import list_places
+    from crossplace.workers.process.pool import Pool
 
     with Pool(given) as pool:
         return list_places(pool)

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from crossplace.cli.terminal import console, printable, table, verdict_text
 from crossplace.kernels.catalogue import is_built_in
-from crossplace.kernels.trace.graph import Array
-from crossplace.service.report import SEVERITY, Report, Result, worst_of
-from crossplace.service.wording import counted, figure
+from crossplace.kernels.graph import Array
+from crossplace.output.terminal import console, printable, table, verdict_text
+from crossplace.service.reporting.text import counted, figure
+from crossplace.service.schemas.report import SEVERITY, Report, Result, worst_of
 
 _SHOWN = 20  # layers for each place, beside any that fail
 

@@ -17,9 +17,9 @@ from crossplace.kernels.errors import Refused
 if TYPE_CHECKING:
     from fastapi import FastAPI
 
-    from crossplace.service.api.access import Access
+    from crossplace.service.api.auth import Access
+    from crossplace.service.scheduling.executor import LocalExecutor
     from crossplace.service.store.store import Store
-    from crossplace.service.venue import OneMachine
 
 
 def serve(
@@ -44,27 +44,27 @@ def serve(
 ) -> None:
     """Run the service."""
     from crossplace.service.api import server
-    from crossplace.service.api.access import Access, is_loopback
     from crossplace.service.api.app import create_app
-    from crossplace.service.formulas import offer_formulas
+    from crossplace.service.api.auth import Access, is_loopback
+    from crossplace.service.config import configured_limits
     from crossplace.service.logs import log_to_standard_error
-    from crossplace.service.scheduler import Scheduler
-    from crossplace.service.settings import configured_limits
+    from crossplace.service.scheduling.executor import LocalExecutor
+    from crossplace.service.scheduling.scheduler import Scheduler
     from crossplace.service.store.store import Store
-    from crossplace.service.venue import OneMachine
+    from crossplace.workers.custom_ops import register_custom_ops
 
     log_to_standard_error(log_format.value)
     with exit_on_refusal():
         settings = configured_limits(limits or [])
         for file in formulas or []:
-            offer_formulas(file)
+            register_custom_ops(file)
         with server.listen(host, port) as listener:
             store = Store(db, data, min_free_disk=settings.min_free_disk)
             access = Access(store.tokens if require_token or not is_loopback(listener.getsockname()[0]) else None)
             if access.tokens and not access.tokens.all():
                 fix = "Make one first, with the same --db: crossplace token create"
                 raise Refused("--require-token" if require_token else "--host", f"requests would need a token. {fix}")
-            machine = OneMachine(places or [], settings)
+            machine = LocalExecutor(places or [], settings)
             if broker:
                 app = _lab_app(store, machine, access, broker, listener, url)
             else:
@@ -77,11 +77,11 @@ def serve(
 
 
 def _lab_app(
-    store: Store, machine: OneMachine, access: Access, broker: str, listener: socket.socket, url: str | None
+    store: Store, machine: LocalExecutor, access: Access, broker: str, listener: socket.socket, url: str | None
 ) -> FastAPI:
     from crossplace.service.api.app import create_app
     from crossplace.service.api.server import address
-    from crossplace.service.scheduler import Scheduler
+    from crossplace.service.scheduling.scheduler import Scheduler
 
     with lab_extra():
         from crossplace.service.lab.broker import Broker

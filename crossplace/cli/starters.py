@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from crossplace.kernels.catalogue import find_op
 from crossplace.kernels.declare import Op
 from crossplace.kernels.errors import Refused
-from crossplace.service.admission import admit
-from crossplace.service.job import Job
-from crossplace.service.limits import Limits
-from crossplace.workers.kernel_place import SUFFIXES
+from crossplace.service.check.plan import plan_job
+from crossplace.service.config import Limits
+from crossplace.service.schemas.job import Job
+from crossplace.workers.kernel_files.base import SUFFIXES
 from crossplace.workers.native.sources import CUDA, LANGUAGES, C, Language
 
 _WORKED = {"tanh": "tanh(x)", "tanh_grad": "out_cot * (1 - tanh(x) * tanh(x))"}
@@ -52,9 +52,9 @@ def starter(suffix: str, names: Sequence[str], order: int) -> str:
 
 
 def _functions(op: Op, order: int) -> Iterator[Function]:
-    case = admit(Job(op=op.name, order=min(order, op.max_order)), Limits(), []).case
-    for k, rung in enumerate(case.ladder.rungs):
-        yield Function(op.name + SUFFIXES[k], op, list(case.up_to(k).ladder.arguments), list(rung.results))
+    case = plan_job(Job(op=op.name, order=min(order, op.max_order)), Limits(), []).case
+    for k, derivative in enumerate(case.traced.derivatives):
+        yield Function(op.name + SUFFIXES[k], op, list(case.up_to(k).traced.arguments), list(derivative.results))
 
 
 def _identifiers(tensors: list[str]) -> list[str]:

@@ -32,8 +32,8 @@ from crossplace.kernels.errors import Refused
 
 if TYPE_CHECKING:
     from crossplace.client import Client
-    from crossplace.service.limits import Limits
-    from crossplace.service.sweep.schema import SweepReport
+    from crossplace.service.config import Limits
+    from crossplace.service.schemas.sweep import SweepReport
 
 Watcher = Callable[["SweepReport"], None]
 
@@ -63,9 +63,9 @@ def sweep(
     update_known: UpdateKnown = False,
 ) -> None:
     """Check ops on many hard cases, and shrink what does not pass. Exit statuses are those of check."""
-    from crossplace.cli.sweep_summary import print_sweep, save_faults
     from crossplace.gate.checks import of_sweep
-    from crossplace.service.settings import configured_limits
+    from crossplace.output.sweep_summary import print_sweep, save_faults
+    from crossplace.service.config import configured_limits
 
     given: dict[str, Any] = {"ops": ops, "dtypes": dtypes, "order": order, "effort": effort, "seed": seed}
     given |= {"allow": allow, "require": require, "in_place": in_place}
@@ -105,15 +105,15 @@ def _local(
     """The report, and if asked for, a pytest file for each fault."""
     import uuid
 
-    from crossplace.service.parsing import parse_sweep
-    from crossplace.service.reproduce import pytest_file
-    from crossplace.service.sweep.admission import admit_sweep
+    from crossplace.service.reporting.faults import faults
+    from crossplace.service.reporting.pytest_file import pytest_file
+    from crossplace.service.schemas.parsing import parse_sweep
+    from crossplace.service.sweep.plan import plan_sweep
     from crossplace.service.sweep.run import run_sweep
-    from crossplace.service.sweep.summary import faults
-    from crossplace.workers.pool import Pool
+    from crossplace.workers.process.pool import Pool
 
     with Pool(places, time_limit=limits.time_limit, memory_limit=limits.memory_limit) as pool:
-        plan = admit_sweep(parse_sweep(request | {"places": pool.given} if places else request), limits, pool.names)
+        plan = plan_sweep(parse_sweep(request | {"places": pool.given} if places else request), limits, pool.names)
         swept, files = run_sweep(uuid.uuid4().hex, plan, pool, progress=watch), {}
         for lead in (fault.lead for fault in faults(swept.report.findings) if with_files):
             job, checked = swept.evidence[swept.report.findings.index(lead)]
@@ -127,7 +127,7 @@ def _local(
 def _remote(
     client: Client, request: dict[str, Any], places: list[str], watch: Watcher, with_files: bool, html: Path | None
 ) -> tuple[SweepReport, dict[int, str]]:
-    from crossplace.service.sweep.summary import faults
+    from crossplace.service.reporting.faults import faults
 
     report, files = client.sweep(request | {"places": places} if places else request, progress=watch), {}
     for lead in (fault.lead for fault in faults(report.findings) if with_files):

@@ -13,8 +13,8 @@ import typer
 
 from crossplace.cli.exits import exit_on_refusal
 from crossplace.cli.service_options import DEFAULT_DATABASE, Database
-from crossplace.cli.terminal import console, table
 from crossplace.kernels.errors import Refused
+from crossplace.output.terminal import console, table
 
 if TYPE_CHECKING:
     from crossplace.service.store.tokens import TokenStore

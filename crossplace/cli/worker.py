@@ -27,10 +27,10 @@ def worker(
     log_format: Logs = LogFormat.text,
 ) -> None:
     """Lend this machine to a service: run its cases on these places, and judge its jobs."""
-    from crossplace.service.formulas import offer_formulas
+    from crossplace.service.config import configured_limits
     from crossplace.service.logs import log_to_standard_error
-    from crossplace.service.settings import configured_limits
-    from crossplace.service.venue import OneMachine
+    from crossplace.service.scheduling.executor import LocalExecutor
+    from crossplace.workers.custom_ops import register_custom_ops
 
     log_to_standard_error(log_format.value)
     with exit_on_refusal():
@@ -40,8 +40,8 @@ def worker(
             from crossplace.service.lab.uplink import Uplink
 
         for file in formulas or []:
-            offer_formulas(file)
-        machine = OneMachine(places or [], configured_limits(limits or []))
+            register_custom_ops(file)
+        machine = LocalExecutor(places or [], configured_limits(limits or []))
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with closing(Host(machine, Broker(broker), Uplink(server, token))) as host, suppress(KeyboardInterrupt):
             host.run()

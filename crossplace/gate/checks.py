@@ -6,9 +6,9 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from crossplace.service.report import Report, Result, Verdict, worst_of
-from crossplace.service.sweep.schema import Finding, SweepReport
-from crossplace.service.wording import notes, reason
+from crossplace.service.reporting.text import notes, reason
+from crossplace.service.schemas.report import Report, Result, Verdict, worst_of
+from crossplace.service.schemas.sweep import Finding, SweepReport
 
 
 class Where(NamedTuple):

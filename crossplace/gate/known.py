@@ -16,8 +16,8 @@ from pydantic import Field, StringConstraints, ValidationError
 from crossplace.gate.checks import Where
 from crossplace.kernels.catalogue import find_op, is_built_in
 from crossplace.kernels.errors import Refused, within
-from crossplace.service.job import Caseless, DType, Name, Order, Request
-from crossplace.service.parsing import parse_json
+from crossplace.service.schemas.job import Caseless, DTypeName, Name, Order, StrictModel
+from crossplace.service.schemas.parsing import parse_json
 
 Word = Annotated[Name, Caseless]
 
@@ -36,18 +36,18 @@ class Key(NamedTuple):
 Known = dict[Key, str]  # each with its reason
 
 
-class _Entry(Request):
+class _Entry(StrictModel):
     op: Word
     place: Word
     job: str | None = None
-    dtypes: Annotated[list[DType], Field(min_length=1)]
+    dtypes: Annotated[list[DTypeName], Field(min_length=1)]
     orders: Annotated[list[Order], Field(min_length=1)]
     verdict: Annotated[Literal["warn", "fail", "error"], Caseless]
     cause: Word | None
     reason: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 
-class _File(Request):
+class _File(StrictModel):
     known: list[_Entry]
 
 

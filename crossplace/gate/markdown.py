@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 
 from crossplace.gate.checks import Check
 from crossplace.gate.review import Review, in_words
-from crossplace.service.report import Verdict
+from crossplace.service.schemas.report import Verdict
 
 _VERDICTS: tuple[Verdict, ...] = ("pass", "warn", "fail", "error", "skipped")
 _MOST_ROWS = 50  # hosts cut a summary off at some size

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 from crossplace.gate.checks import Check, Problem
 from crossplace.gate.known import Key, Known
-from crossplace.service.report import Verdict, worst_of
-from crossplace.service.wording import counted
+from crossplace.service.reporting.text import counted
+from crossplace.service.schemas.report import Verdict, worst_of
 
 
 @dataclass

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
-from crossplace.kernels.formats import INTEGERS, format_of, working_dtype
-from crossplace.kernels.trace.graph import Array
+from crossplace.kernels.dtypes import INTEGERS, format_of, working_dtype
+from crossplace.kernels.graph import Array
 
 SIGMAS = 8  # standard errors in a budget
 CAREFUL_RUN = 1024

@@ -8,18 +8,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from crossplace.kernels.budget import kinks, steps, sums
-from crossplace.kernels.budget.ball import Ball, added, beyond, mark_overflow
 from crossplace.kernels.budget.precision import SIGMAS, Precision
-from crossplace.kernels.evaluate import walk
-from crossplace.kernels.formats import format_of, round_to, working_dtype
-from crossplace.kernels.fusion.lazy import lazy, plain
+from crossplace.kernels.budget.rules import discontinuities, reductions
+from crossplace.kernels.budget.rules import elementwise as steps
+from crossplace.kernels.budget.value import Ball, added, beyond, mark_overflow
+from crossplace.kernels.dtypes import format_of, round_to, working_dtype
+from crossplace.kernels.fusion.lazy import lazy, realize
 from crossplace.kernels.fusion.schedule import fused, pays
-from crossplace.kernels.trace import elementwise as each
-from crossplace.kernels.trace.graph import INPUT, LITERAL, Array, Node, Primitive, ancestors
-from crossplace.kernels.trace.marks import PIVOT, STORE, Mark
-from crossplace.kernels.trace.moves import BROADCAST, CONCATENATE, Move
-from crossplace.kernels.trace.sums import MAX, SHARE_OF_MAX, Product, Summing
+from crossplace.kernels.graph import INPUT, LITERAL, Array, Node, Primitive, ancestors, walk
+from crossplace.kernels.primitives import elementwise
+from crossplace.kernels.primitives.annotations import PIVOT, STORE, Mark
+from crossplace.kernels.primitives.matmul import Product
+from crossplace.kernels.primitives.reductions import MAX, SHARE_OF_MAX, Summing
+from crossplace.kernels.primitives.shapes import BROADCAST, CONCATENATE, Move
 
 
 class Expected(NamedTuple):
@@ -44,15 +45,17 @@ def reference(
     def lazy_step(node: Node, args: list[Ball]) -> Ball:
         if node.primitive is INPUT:
             return given(lazy(xp.asarray(argument(node.params["name"]))), node, precision)
-        if not isinstance(node.primitive, each.Elementwise | Mark) and node.primitive not in sums.FUSED:
-            plain([part for ball in args for part in (ball.value, ball.noise, ball.shared)])  # in one loop, not several
+        if not isinstance(node.primitive, elementwise.Elementwise | Mark) and node.primitive not in reductions.FUSED:
+            realize(
+                [part for ball in args for part in (ball.value, ball.noise, ball.shared)]
+            )  # in one loop, not several
         ball = step(node, args)
         ball.value, ball.noise, ball.drift = lazy(ball.value), lazy(ball.noise), lazy(ball.drift)
         return ball
 
     def in_loops() -> dict[str, Expected]:
         found = {name: expected(ball) for name, ball in walk(results, lazy_step).items()}
-        parts = iter(plain([part for pair in found.values() for part in pair]))
+        parts = iter(realize([part for pair in found.values() for part in pair]))
         return {name: Expected(next(parts), next(parts)) for name in found}
 
     with np.errstate(all="ignore"):
@@ -62,7 +65,7 @@ def reference(
 
 
 def expected(ball: Ball) -> Expected:
-    return Expected(ball.value, sums.full(0.0 if ball.exact else SIGMAS * ball.error, ball.value))
+    return Expected(ball.value, reductions.full(0.0 if ball.exact else SIGMAS * ball.error, ball.value))
 
 
 def propagate(node: Node, args: list[Ball], precision: Precision) -> Ball:
@@ -74,16 +77,16 @@ def propagate(node: Node, args: list[Ball], precision: Precision) -> Ball:
     if isinstance(primitive, Move):
         return _moved(node, args)
     if isinstance(primitive, Product):
-        return sums.product(node, args, precision)
+        return reductions.product(node, args, precision)
     if isinstance(primitive, Summing):
-        return sums.summed(node, args, precision)
+        return reductions.summed(node, args, precision)
     if node.kind == "b":
-        return kinks.compare(node, args, precision)
+        return discontinuities.compare(node, args, precision)
     return steps.arithmetic(node, args, precision) if node.kind == "f" else _plain(node, args)
 
 
 def given(value: Array, node: Node, precision: Precision) -> Ball:
-    """An input, which is exact unless an economy says otherwise, or a constant, which a kernel must round."""
+    """An input, which is exact unless a relaxation says otherwise, or a constant, which a kernel must round."""
     if node.kind != "f":
         return Ball(value.astype(node.dtype, copy=False))
     value = value.astype(np.float64, copy=False)
@@ -105,7 +108,7 @@ def _flushed(value: Array, dtype: str) -> Array:
 
 
 def _plain(node: Node, args: list[Ball]) -> Ball:
-    return Ball(sums.computed(node, *(ball.value for ball in args)))
+    return Ball(reductions.computed(node, *(ball.value for ball in args)))
 
 
 def _moved(node: Node, args: list[Ball]) -> Ball:
@@ -120,8 +123,8 @@ def _moved(node: Node, args: list[Ball]) -> Ball:
     def move(errors: list[Array]) -> Array:
         if all(error is None for error in errors):
             return None
-        parts = [sums.full(0.0 if error is None else error, ball.value) for error, ball in zip(errors, moving)]
-        return sums.computed(node, *parts, *(ball.value for ball in args[len(moving) :]))
+        parts = [reductions.full(0.0 if error is None else error, ball.value) for error, ball in zip(errors, moving)]
+        return reductions.computed(node, *parts, *(ball.value for ball in args[len(moving) :]))
 
     wild = any(ball.wild for ball in moving)
     if primitive.copies:
@@ -157,8 +160,8 @@ def _to_float(node: Node, args: list[Ball], precision: Precision) -> Ball:
 _RULES: dict[Primitive, Callable[[Node, list[Ball], Precision], Ball]] = {
     STORE: _stored,
     PIVOT: _pivot,
-    each.TO_FLOAT: _to_float,
-    each.where: kinks.choose,
-    MAX: kinks.maximum,
-    SHARE_OF_MAX: kinks.share_of_maximum,
+    elementwise.TO_FLOAT: _to_float,
+    elementwise.where: discontinuities.choose,
+    MAX: discontinuities.maximum,
+    SHARE_OF_MAX: discontinuities.share_of_maximum,
 }

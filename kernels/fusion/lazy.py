@@ -16,8 +16,8 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from crossplace.kernels.fusion.expressions import BOOLEAN, EXPRESSIONS
-from crossplace.kernels.trace.graph import Array, Shape
-from crossplace.kernels.trace.sums import SUM
+from crossplace.kernels.graph import Array, Shape
+from crossplace.kernels.primitives.reductions import SUM
 
 SMALL = 2**15  # elements; below this NumPy is as fast
 _SHORT_ROW = 8
@@ -27,14 +27,14 @@ _SHORT_ROW = 8
 class Session:
     """Code that asks whether any element is special (NaN, near a kink…) is answered before anything is computed.
 
-    A hopeful session says no and checks later. A cautious one says yes, which is always right but slower.
+    A speculative session says no and checks later. A cautious one says yes, which is always right but slower.
     """
 
     xp: ModuleType
-    hopeful: bool
+    speculative: bool
     compute: Callable[[Sequence[Lazy]], None]
     undoes_roots: bool  # only where factors can be squared one by one without leaving float64's range
-    hopes: list[Lazy] = field(default_factory=list)  # masks that were taken to be all false
+    guards: list[Lazy] = field(default_factory=list)  # masks that were taken to be all false
     made: WeakValueDictionary[Any, Lazy] = field(default_factory=WeakValueDictionary)
 
 
@@ -89,7 +89,7 @@ class Lazy(NDArrayOperatorsMixin):
         return _now(lambda x, key: x[key], self, key)
 
     def __bool__(self) -> bool:
-        return bool(plain(self))
+        return bool(realize(self))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         if method == "__call__" and not kwargs and ufunc.__name__ in EXPRESSIONS:
@@ -113,11 +113,11 @@ def lazy(x: Array) -> Array:
     return _leaf(x) if large else x
 
 
-def plain(x: Any) -> Any:
+def realize(x: Any) -> Any:
     if isinstance(x, list | tuple):
         if waiting := [part for part in x if isinstance(part, Lazy) and part.data is None]:
             session.get().compute(waiting)
-        return type(x)(map(plain, x))
+        return type(x)(map(realize, x))
     if isinstance(x, Lazy) and x.data is None:
         session.get().compute([x])
     return x.data if isinstance(x, Lazy) else x
@@ -126,9 +126,9 @@ def plain(x: Any) -> Any:
 def assume_none(mask: Lazy) -> bool:
     """Whether to go on as if the mask were all false."""
     current = session.get()
-    if current.hopeful:
-        current.hopes.append(mask)
-    return current.hopeful
+    if current.speculative:
+        current.guards.append(mask)
+    return current.speculative
 
 
 def eagerly(function: Callable[..., Array], *args: Array, **params: Any) -> Array:
@@ -137,7 +137,7 @@ def eagerly(function: Callable[..., Array], *args: Array, **params: Any) -> Arra
 
 
 def _now(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    result = function(*plain(args), **{name: plain(value) for name, value in kwargs.items()})
+    result = function(*realize(args), **{name: realize(value) for name, value in kwargs.items()})
     return tuple(map(lazy, result)) if isinstance(result, tuple) else lazy(result)
 
 

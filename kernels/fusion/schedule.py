@@ -10,20 +10,20 @@ from typing import TypeVar
 
 import numpy as np
 
+from crossplace.kernels.fusion.codegen import Frame, Loop, unfinished
 from crossplace.kernels.fusion.lazy import SMALL, Lazy, Session, session
-from crossplace.kernels.fusion.loops import Frame, Loop, unfinished
 
 Value = TypeVar("Value")
 WORTHWHILE = 2**20  # elements in the largest tensor; below this, compiling costs more than it saves
 
 
-class _HopeFailed(Exception):
+class _GuardFailed(Exception):
     pass
 
 
 def backend(xp: ModuleType) -> ModuleType:
     """It has `available()` and `launch(loop)`."""
-    return importlib.import_module(f"crossplace.kernels.fusion.{'on_cpu' if xp is np else 'on_gpu'}")
+    return importlib.import_module(f"crossplace.kernels.fusion.{'cpu' if xp is np else 'cuda'}")
 
 
 def pays(elements: int, xp: ModuleType) -> bool:
@@ -33,8 +33,8 @@ def pays(elements: int, xp: ModuleType) -> bool:
 def fused(work: Callable[[], Value], xp: ModuleType, *, wide_range: bool = True) -> Value:
     """`work` makes its large arrays `lazy`, and ends by making its results `plain`. It may be run twice."""
 
-    def attempt(hopeful: bool) -> Value:
-        token = session.set(Session(xp, hopeful, _compute, hopeful and not wide_range))
+    def attempt(speculative: bool) -> Value:
+        token = session.set(Session(xp, speculative, _compute, speculative and not wide_range))
         try:
             result = work()
             _compute([])
@@ -43,24 +43,24 @@ def fused(work: Callable[[], Value], xp: ModuleType, *, wide_range: bool = True)
             session.reset(token)
 
     try:
-        return attempt(hopeful=True)
-    except _HopeFailed:
+        return attempt(speculative=True)
+    except _GuardFailed:
         pass
-    return attempt(hopeful=False)
+    return attempt(speculative=False)
 
 
 def _compute(targets: Sequence[Lazy]) -> None:
     """Each pass runs all that does not wait on a result from across rows."""
     current = session.get()
-    while current.hopes or any(target.data is None for target in targets):
-        nodes = unfinished([*targets, *current.hopes])
+    while current.guards or any(target.data is None for target in targets):
+        nodes = unfinished([*targets, *current.guards])
         frames = _frames(nodes)
         wanted = {node.number for node in targets}
         wanted.update(node.args[0].number for node in nodes if node.op == "call")
         roots = [n for n in nodes if n.number in frames and (n.number in wanted or n.op in _KEPT)]
-        hopes = [mask for mask in current.hopes if mask.data is not None or mask.number in frames]
-        current.hopes = [mask for mask in current.hopes if mask.data is None and mask.number not in frames]
-        _run(roots, hopes, frames, current.xp)
+        guards = [mask for mask in current.guards if mask.data is not None or mask.number in frames]
+        current.guards = [mask for mask in current.guards if mask.data is None and mask.number not in frames]
+        _run(roots, guards, frames, current.xp)
         for node in nodes:
             if node.op == "call" and node.args[0].data is not None:
                 node.hold(node.function(node.args[0].data))
@@ -85,10 +85,10 @@ def _frames(nodes: Iterable[Lazy]) -> dict[int, Frame | None]:
     return frames
 
 
-def _run(roots: list[Lazy], hopes: list[Lazy], frames: dict[int, Frame | None], xp: ModuleType) -> None:
+def _run(roots: list[Lazy], guards: list[Lazy], frames: dict[int, Frame | None], xp: ModuleType) -> None:
     by_shape = {frame.shape: frame for frame in frames.values() if frame}
     groups: dict[Frame, tuple[list[Lazy], list[Lazy]]] = defaultdict(lambda: ([], []))
-    for kind, nodes in enumerate((roots, hopes)):
+    for kind, nodes in enumerate((roots, guards)):
         for node in nodes:
             groups[frames.get(node.number) or by_shape.get(node.shape) or Frame(node.shape, None)][kind].append(node)
     for frame, (results, masks) in groups.items():
@@ -101,4 +101,4 @@ def _run(roots: list[Lazy], hopes: list[Lazy], frames: dict[int, Frame | None], 
         else:
             failed = backend(xp).launch(Loop(frame, results, masks, xp))
         if failed:
-            raise _HopeFailed
+            raise _GuardFailed

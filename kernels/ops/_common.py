@@ -8,9 +8,9 @@ from typing import Annotated, Literal, TypeAlias
 from annotated_types import Ge, Le, Len
 
 from crossplace.kernels.errors import Refused
-from crossplace.kernels.sweep.choices import Choices
-from crossplace.kernels.sweep.values import WITH_NAN
-from crossplace.kernels.trace.graph import Array, Shape
+from crossplace.kernels.generate.choices import Choices
+from crossplace.kernels.generate.values import WITH_NAN
+from crossplace.kernels.graph import Array, Shape
 
 Count: TypeAlias = Annotated[int, Ge(1), Le(2**20)]
 Amount: TypeAlias = Annotated[int, Ge(0), Le(2**20)]

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from crossplace.kernels.errors import Refused
-from crossplace.kernels.sweep.choices import Choices
-from crossplace.kernels.trace.graph import Array, Shape
-from crossplace.kernels.trace.sums import Window
+from crossplace.kernels.generate.choices import Choices
+from crossplace.kernels.graph import Array, Shape
+from crossplace.kernels.primitives.windows import Window
 
 Sides = tuple[tuple[int, int], tuple[int, int]]  # (top, bottom), (left, right)
 

@@ -7,10 +7,10 @@ import math
 import numpy as np
 
 from crossplace.kernels.declare import op
+from crossplace.kernels.generate.choices import Choices, positive
+from crossplace.kernels.graph import Array
 from crossplace.kernels.ops._common import same_shapes, unary
-from crossplace.kernels.sweep.choices import Choices, positive
-from crossplace.kernels.trace import elementwise as each
-from crossplace.kernels.trace.graph import Array
+from crossplace.kernels.primitives import elementwise
 
 _POSITIVE = {"x": {"shape": [5, 7], "low": 0.25, "high": 4}}
 
@@ -18,7 +18,7 @@ _POSITIVE = {"x": {"shape": [5, 7], "low": 0.25, "high": 4}}
 @op(cases=unary())
 def sigmoid(x: Array) -> Array:
     """1 / (1 + exp(−x))."""
-    return each.sigmoid(x)
+    return elementwise.sigmoid(x)
 
 
 @op(cases=unary())
@@ -36,19 +36,19 @@ def square(x: Array) -> Array:
 @op(cases=unary())
 def relu(x: Array) -> Array:
     """max(x, 0), with slope 0 at 0. NaN stays NaN."""
-    return each.relu(x)
+    return elementwise.relu(x)
 
 
 @op(aliases=("swish",), cases=unary())
 def silu(x: Array) -> Array:
     """x · sigmoid(x)."""
-    return x * each.sigmoid(x)
+    return x * elementwise.sigmoid(x)
 
 
 @op(cases=unary())
 def softplus(x: Array) -> Array:
     """log(1 + exp(x))."""
-    return each.softplus(x)
+    return elementwise.softplus(x)
 
 
 @op(cases=unary())
@@ -72,13 +72,13 @@ def sqrt(x: Array) -> Array:
 @op(example=_POSITIVE, cases=unary(into=positive))
 def rsqrt(x: Array) -> Array:
     """1 / sqrt(x)."""
-    return each.rsqrt(x)
+    return elementwise.rsqrt(x)
 
 
 @op(cases=unary())
 def erf(x: Array) -> Array:
     """The error function."""
-    return each.erf(x)
+    return elementwise.erf(x)
 
 
 @op(cases=unary())
@@ -97,7 +97,7 @@ def gelu(x: Array, *, approximate: bool = False) -> Array:
     """x/2 · (1 + erf(x/√2)); with `approximate`, tanh(√(2/π) · (x + 0.044715x³)) in place of the erf."""
     if approximate:
         return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * (x * x * x))))
-    return 0.5 * x * (1 + each.erf(x * math.sqrt(0.5)))
+    return 0.5 * x * (1 + elementwise.erf(x * math.sqrt(0.5)))
 
 
 @op(cases=same_shapes)

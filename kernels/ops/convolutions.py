@@ -10,6 +10,9 @@ from annotated_types import Len
 
 from crossplace.kernels.declare import op
 from crossplace.kernels.errors import Refused
+from crossplace.kernels.generate.choices import Choices
+from crossplace.kernels.generate.values import MILD, WITH_NAN
+from crossplace.kernels.graph import Array, Shape, as_node
 from crossplace.kernels.ops._common import (
     Amount,
     ChannelOrder,
@@ -21,12 +24,10 @@ from crossplace.kernels.ops._common import (
     expect_shape,
 )
 from crossplace.kernels.ops._windows import convolution_geometry, padded, sides_of, window_over
-from crossplace.kernels.sweep.choices import Choices
-from crossplace.kernels.sweep.values import MILD, WITH_NAN
-from crossplace.kernels.trace.convolution import convolve, spread
-from crossplace.kernels.trace.elementwise import nearest_integer
-from crossplace.kernels.trace.graph import Array, Shape, as_node
-from crossplace.kernels.trace.sums import Window, take
+from crossplace.kernels.primitives.convolution import conv_input_grad, convolve
+from crossplace.kernels.primitives.elementwise import nearest_integer
+from crossplace.kernels.primitives.indexing import take
+from crossplace.kernels.primitives.windows import Window
 
 _RENAMES = {"output": "out", "x": "input", "weight": "filter"}
 
@@ -150,7 +151,7 @@ def conv2d_transpose(
     height, width = (n + extra for n, extra in zip(image, output_padding))
     if min(*positions, *size, height - top - bottom, width - left - right) < 1:
         raise Refused("attrs.paddings", f"{list(paddings)} leave nothing of an output of shape {[height, width]}")
-    whole = spread(x, filter, Window(size, strides, dilations, image), groups)
+    whole = conv_input_grad(x, filter, Window(size, strides, dilations, image), groups)
     whole = padded(whole, ((0, output_padding[0]), (0, output_padding[1])))
     out = whole[..., top : height - bottom, left : width - right]
     return out if data_format == "NCHW" else out.transpose(0, 2, 3, 1)

@@ -8,14 +8,14 @@ from collections.abc import Callable
 import numpy as np
 
 from crossplace.kernels.declare import Index, op
-from crossplace.kernels.draws import Stream
 from crossplace.kernels.errors import Refused
+from crossplace.kernels.generate import values
+from crossplace.kernels.generate.choices import Choices
+from crossplace.kernels.graph import Array, Shape
 from crossplace.kernels.ops._common import expect_rank
-from crossplace.kernels.sweep import values
-from crossplace.kernels.sweep.choices import Choices
-from crossplace.kernels.trace.graph import Array, Shape
-from crossplace.kernels.trace.marks import require
-from crossplace.kernels.trace.sums import take
+from crossplace.kernels.primitives.annotations import require
+from crossplace.kernels.primitives.indexing import take
+from crossplace.kernels.random import Stream
 
 
 def _embedding_cases(trailing: Shape) -> Callable[[Choices], None]:

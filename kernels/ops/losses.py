@@ -9,22 +9,23 @@ import numpy as np
 
 from crossplace.kernels.declare import Fixed, Index, op
 from crossplace.kernels.errors import Refused
+from crossplace.kernels.generate.choices import Choices
+from crossplace.kernels.generate.values import LOGITS, WITH_NAN
+from crossplace.kernels.graph import Array
 from crossplace.kernels.ops._common import NotNegative, expect_shape, same_shapes
 from crossplace.kernels.ops.softmaxes import log_softmax
-from crossplace.kernels.sweep.choices import Choices
-from crossplace.kernels.sweep.values import LOGITS, WITH_NAN
-from crossplace.kernels.trace.elementwise import sigmoid, softplus
-from crossplace.kernels.trace.graph import Array
-from crossplace.kernels.trace.marks import require, with_derivative
-from crossplace.kernels.trace.moves import axis_of
-from crossplace.kernels.trace.sums import reduced, take
+from crossplace.kernels.primitives.annotations import custom_vjp, require
+from crossplace.kernels.primitives.elementwise import sigmoid, softplus
+from crossplace.kernels.primitives.indexing import take
+from crossplace.kernels.primitives.reductions import reduced
+from crossplace.kernels.primitives.shapes import axis_of
 
 
 def _of_difference(loss: Array, x: Array, y: Array, slope: Callable[[Array], Array]) -> Array:
     """Real kernels compute each input's gradient on its own, so higher orders subtract products, not their factors."""
     x, y = np.broadcast_to(x, loss.shape), np.broadcast_to(y, loss.shape)
-    of_x = with_derivative(loss, x, lambda g: g * slope(x - y))
-    return of_x + with_derivative(np.zeros_like(loss), y, lambda g: g * slope(y - x))
+    of_x = custom_vjp(loss, x, lambda g: g * slope(x - y))
+    return of_x + custom_vjp(np.zeros_like(loss), y, lambda g: g * slope(y - x))
 
 
 @op(renames={"input": "x", "label": "y"}, cases=same_shapes)
@@ -90,7 +91,7 @@ def softmax_with_cross_entropy(
     picked = take(np.moveaxis(log_p, axis, -1).ravel(), np.where(ignored, 0, label) + rows * classes)
     hot = label == np.arange(classes).reshape((classes,) + (1,) * (logits.ndim - axis - 1))
     loss = np.where(ignored, 0.0, -picked)
-    return with_derivative(loss, logits, lambda g: np.where(ignored, 0.0, g * (np.exp(log_p) - hot)))
+    return custom_vjp(loss, logits, lambda g: np.where(ignored, 0.0, g * (np.exp(log_p) - hot)))
 
 
 def _logistic_cases(c: Choices) -> None:
@@ -114,6 +115,6 @@ def sigmoid_cross_entropy_with_logits(
     expect_shape("label", label, x.shape)
     ignored = label == ignore_index
     # Some kernels cancel x against x · label, and others against softplus(−x). This form does both.
-    loss = with_derivative(x - x * label + softplus(-x), x, lambda g: g * (sigmoid(x) - label))
+    loss = custom_vjp(x - x * label + softplus(-x), x, lambda g: g * (sigmoid(x) - label))
     loss = np.where(ignored, 0.0, loss)
     return loss / np.maximum((~ignored).sum(), 1) if normalize else loss

@@ -8,13 +8,13 @@ from collections.abc import Callable
 import numpy as np
 
 from crossplace.kernels.declare import Fixed, op
+from crossplace.kernels.generate.choices import Choices
+from crossplace.kernels.generate.values import FINITE, MILD, WITH_NAN
+from crossplace.kernels.graph import Array, Shape
 from crossplace.kernels.ops._common import ChannelOrder, Count, NotNegative, divide_evenly, expect_rank, expect_shape
-from crossplace.kernels.sweep.choices import Choices
-from crossplace.kernels.sweep.values import FINITE, MILD, WITH_NAN
-from crossplace.kernels.trace.elementwise import rsqrt
-from crossplace.kernels.trace.graph import Array, Shape
-from crossplace.kernels.trace.marks import constant, with_derivative
-from crossplace.kernels.trace.moves import axis_of
+from crossplace.kernels.primitives.annotations import custom_vjp, stop_gradient
+from crossplace.kernels.primitives.elementwise import rsqrt
+from crossplace.kernels.primitives.shapes import axis_of
 
 _EPSILONS = (1e-5, 0.5, 1e-3)
 _Y = {"y": "out"}
@@ -30,8 +30,8 @@ def standardise(x: Array, axes: tuple[int, ...], epsilon: float) -> tuple[Array,
     centred = x - mean(x)
     variance = mean(centred * centred)
     root, count = rsqrt(variance + epsilon), math.prod(x.shape[axis] for axis in axes)
-    inverse: Array = with_derivative(root, x, lambda g: -g * inverse * inverse / count * unit)
-    unit: Array = with_derivative(centred * root, x, lambda g: inverse * (g - mean(g) - unit * mean(g * unit)))
+    inverse: Array = custom_vjp(root, x, lambda g: -g * inverse * inverse / count * unit)
+    unit: Array = custom_vjp(centred * root, x, lambda g: inverse * (g - mean(g) - unit * mean(g * unit)))
     return unit, mean(x), variance
 
 
@@ -136,9 +136,11 @@ def batch_norm(
         # Kernels fold the figures into one product and one sum, and centre x only for the gradients.
         factor = rsqrt(spread + epsilon) * scale
         folded, centred = x * factor + (bias - centre * factor), (x - centre) * factor + bias
-        return with_derivative(folded, centred, lambda g: g), mean, variance
+        return custom_vjp(folded, centred, lambda g: g), mean, variance
     unit, *batch = standardise(x, tuple(axis for axis in range(x.ndim) if axis != channel), epsilon)
-    running = [momentum * old + (1 - momentum) * constant(new.ravel()) for old, new in zip((mean, variance), batch)]
+    running = [
+        momentum * old + (1 - momentum) * stop_gradient(new.ravel()) for old, new in zip((mean, variance), batch)
+    ]
     return unit * scale + bias, running[0], running[1]
 
 

@@ -7,13 +7,13 @@ from collections.abc import Callable
 import numpy as np
 
 from crossplace.kernels.declare import Fixed, Index, op
-from crossplace.kernels.formats import cast
+from crossplace.kernels.dtypes import cast
+from crossplace.kernels.generate.choices import Choices
+from crossplace.kernels.generate.values import FINITE, WITH_NAN
+from crossplace.kernels.graph import Array, Shape
 from crossplace.kernels.ops._common import NotNegative, expect_rank, expect_shape
-from crossplace.kernels.sweep.choices import Choices
-from crossplace.kernels.sweep.values import FINITE, WITH_NAN
-from crossplace.kernels.trace.graph import Array, Shape
-from crossplace.kernels.trace.marks import require
-from crossplace.kernels.trace.sums import scatter
+from crossplace.kernels.primitives.annotations import require
+from crossplace.kernels.primitives.indexing import scatter
 
 _SHAPE = (6, 5)
 _SPARSE = {"grad": (4, 5), "rows": [1, 4, 1, 0]}
@@ -135,7 +135,7 @@ def sparse_adam(
     epsilon: NotNegative = 1e-8,
     lazy_mode: bool = False,
 ) -> Array:
-    """`adam`, with a row of grad for each of `rows`. Repeats are summed first. Absent rows update with a zero
+    """`adam`, with a row of grad for each of `rows`. Repeats are summed first. Unavailable rows update with a zero
     gradient, or stay as they are in `lazy_mode`."""
     state = (param, _dense(param, grad, rows), moment1, moment2, beta1_pow, beta2_pow)
     results = adam(*state, learning_rate=learning_rate, beta1=beta1, beta2=beta2, epsilon=epsilon)

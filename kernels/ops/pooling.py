@@ -9,12 +9,13 @@ import numpy as np
 
 from crossplace.kernels.declare import Attrs, op
 from crossplace.kernels.errors import Refused
+from crossplace.kernels.generate.choices import Choices
+from crossplace.kernels.generate.values import WITH_NAN
+from crossplace.kernels.graph import Array, Shape, as_node
 from crossplace.kernels.ops._common import Paddings, Pair, expect_rank
 from crossplace.kernels.ops._windows import Sides, padded, pool_sides, sides_of, window_over
-from crossplace.kernels.sweep.choices import Choices
-from crossplace.kernels.sweep.values import WITH_NAN
-from crossplace.kernels.trace.graph import Array, Shape, as_node
-from crossplace.kernels.trace.sums import Window, largest, unfold
+from crossplace.kernels.primitives.reductions import reduce_max
+from crossplace.kernels.primitives.windows import Window, unfold
 
 
 def _windows(x: Array, size: Shape, strides: Shape, sides: Sides, ceil_mode: bool, fill: float) -> tuple[Array, Window]:
@@ -61,7 +62,7 @@ def max_pool2d(
 ) -> Array:
     """The maximum of each window; of ties, the first takes the gradient. Strides default to the kernel size."""
     taps, _ = _windows(x, kernel_size, strides or kernel_size, sides_of(paddings), ceil_mode, -np.inf)
-    return largest(taps, (2,), first=True)[:, :, 0]
+    return reduce_max(taps, (2,), first=True)[:, :, 0]
 
 
 @op(cases=_average_cases, **_POOL)

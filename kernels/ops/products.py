@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from crossplace.kernels.declare import op
+from crossplace.kernels.generate.choices import Choices
+from crossplace.kernels.generate.values import WITH_NAN
+from crossplace.kernels.graph import Array
 from crossplace.kernels.ops._common import expect_rank, expect_shape
-from crossplace.kernels.sweep.choices import Choices
-from crossplace.kernels.sweep.values import WITH_NAN
-from crossplace.kernels.trace.graph import Array
 
 
 def _matmul_cases(c: Choices) -> None:

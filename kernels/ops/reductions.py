@@ -8,12 +8,12 @@ import numpy as np
 
 from crossplace.kernels.declare import op
 from crossplace.kernels.errors import Refused
+from crossplace.kernels.generate.choices import Choices
+from crossplace.kernels.generate.values import LOGITS, WITH_NAN
+from crossplace.kernels.graph import Array
 from crossplace.kernels.ops._common import Axes
-from crossplace.kernels.sweep.choices import Choices
-from crossplace.kernels.sweep.values import LOGITS, WITH_NAN
-from crossplace.kernels.trace.graph import Array
-from crossplace.kernels.trace.marks import pivot, with_derivative
-from crossplace.kernels.trace.moves import axes_of
+from crossplace.kernels.primitives.annotations import custom_vjp, pivot
+from crossplace.kernels.primitives.shapes import axes_of
 
 _DIM = {"dim": "axis"}
 
@@ -56,7 +56,7 @@ def logsumexp(x: Array, *, axis: Axes = None, keepdim: bool = False) -> Array:
     top = x.max(axis, keepdims=True)
     shift = pivot(np.where(np.isfinite(top), top, 0.0))
     value = shift + np.log(np.exp(x - shift).sum(axis, keepdims=True)) if x.size else top
-    out: Array = with_derivative(value, x, lambda g: g * np.exp(x - out))
+    out: Array = custom_vjp(value, x, lambda g: g * np.exp(x - out))
     return out if keepdim else out.squeeze(axes_of(x, axis))
 
 

@@ -11,11 +11,11 @@ from annotated_types import Ge, Le, Len
 
 from crossplace.kernels.declare import Fixed, op
 from crossplace.kernels.errors import Refused
+from crossplace.kernels.generate.choices import Choices
+from crossplace.kernels.generate.values import WITH_NAN
+from crossplace.kernels.graph import Array, Shape
 from crossplace.kernels.ops._common import Integers
-from crossplace.kernels.sweep.choices import Choices
-from crossplace.kernels.sweep.values import WITH_NAN
-from crossplace.kernels.trace.graph import Array, Shape
-from crossplace.kernels.trace.moves import axis_of
+from crossplace.kernels.primitives.shapes import axis_of
 
 Sections = Annotated[int, Ge(1), Le(1024)] | Annotated[tuple[Annotated[int, Ge(-1)], ...], Len(1, 1024)]
 

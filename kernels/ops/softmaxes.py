@@ -8,11 +8,11 @@ import numpy as np
 
 from crossplace.kernels.declare import Fixed, op
 from crossplace.kernels.errors import Refused
+from crossplace.kernels.generate.choices import Choices
+from crossplace.kernels.generate.values import FINITE, LOGITS, MILD, WITH_NAN
+from crossplace.kernels.graph import Array, as_node
 from crossplace.kernels.ops._common import expect_rank, expect_shape
-from crossplace.kernels.sweep.choices import Choices
-from crossplace.kernels.sweep.values import FINITE, LOGITS, MILD, WITH_NAN
-from crossplace.kernels.trace.graph import Array, as_node
-from crossplace.kernels.trace.marks import pivot, with_derivative
+from crossplace.kernels.primitives.annotations import custom_vjp, pivot
 
 
 def _softmax_cases(c: Choices) -> None:
@@ -25,7 +25,7 @@ def _softmax_cases(c: Choices) -> None:
 def softmax(x: Array, *, axis: int = -1) -> Array:
     """exp(x) / Σ exp(x) along `axis`. -inf masks an element."""
     e = np.exp(x - pivot(x.max(axis, keepdims=True)))
-    y: Array = with_derivative(e / e.sum(axis, keepdims=True), x, lambda g: y * (g - (g * y).sum(axis, keepdims=True)))
+    y: Array = custom_vjp(e / e.sum(axis, keepdims=True), x, lambda g: y * (g - (g * y).sum(axis, keepdims=True)))
     return y
 
 
@@ -34,7 +34,7 @@ def log_softmax(x: Array, *, axis: int = -1) -> Array:
     """The logarithm of `softmax`."""
     shifted = x - pivot(x.max(axis, keepdims=True))
     value = shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
-    y: Array = with_derivative(value, x, lambda g: g - np.exp(y) * g.sum(axis, keepdims=True))
+    y: Array = custom_vjp(value, x, lambda g: g - np.exp(y) * g.sum(axis, keepdims=True))
     return y
 
 

@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 
 from crossplace.kernels.errors import Refused
-from crossplace.kernels.trace import elementwise as each
-from crossplace.kernels.trace import moves, sums
-from crossplace.kernels.trace.graph import NUMPY, Array, Node, Shape, as_node, unsupported
-from crossplace.kernels.trace.marks import constant, pivot, require
-from crossplace.kernels.trace.moves import axes_of, axis_of
+from crossplace.kernels.graph import NUMPY, Array, Node, Shape, as_node, unsupported
+from crossplace.kernels.primitives import elementwise, indexing, matmul, reductions, shapes
+from crossplace.kernels.primitives.annotations import pivot, require, stop_gradient
+from crossplace.kernels.primitives.shapes import axes_of, axis_of
 
 Axis = int | Sequence[int] | None
 
@@ -27,14 +26,14 @@ def _reshape(x: Node, shape: int | Sequence[int]) -> Node:
     sizes = _shape(shape)
     if sizes.count(-1) == 1 and (rest := -math.prod(sizes)) > 0 and x.size % rest == 0:
         sizes = tuple(x.size // rest if n == -1 else n for n in sizes)
-    return moves.reshape(x, sizes)
+    return shapes.reshape(x, sizes)
 
 
 def _transpose(x: Node, axes: Sequence[int] | None = None) -> Node:
     order = tuple(axis_of(x, axis, name="perm") for axis in (range(x.ndim)[::-1] if axes is None else axes))
     if sorted(order) != list(range(x.ndim)):
         raise Refused("attrs.perm", f"{list(order)} must name each axis of shape {list(x.shape)} once")
-    return moves.transpose(x, order)
+    return shapes.transpose(x, order)
 
 
 def _swapaxes(x: Node, first: int, second: int) -> Node:
@@ -51,11 +50,11 @@ def _moveaxis(x: Node, source: int, destination: int) -> Node:
 
 def _expand_dims(x: Node, axis: int) -> Node:
     at = axis_of(x, axis, extra=1)
-    return moves.reshape(x, (*x.shape[:at], 1, *x.shape[at:]))
+    return shapes.reshape(x, (*x.shape[:at], 1, *x.shape[at:]))
 
 
 def _without(x: Node, axes: Sequence[int]) -> Node:
-    return moves.reshape(x, tuple(n for axis, n in enumerate(x.shape) if axis not in axes))
+    return shapes.reshape(x, tuple(n for axis, n in enumerate(x.shape) if axis not in axes))
 
 
 def _squeeze(x: Node, axis: Axis = None) -> Node:
@@ -71,7 +70,7 @@ def _reduction(reduce: Callable[[Node, tuple[int, ...]], Array]) -> Callable[...
 
 
 def _mean(x: Node, axes: tuple[int, ...]) -> Array:
-    return sums.total(x, axes) / math.prod(x.shape[axis] for axis in axes)
+    return reductions.reduce_sum(x, axes) / math.prod(x.shape[axis] for axis in axes)
 
 
 def _variance(x: Node, axes: tuple[int, ...]) -> Array:
@@ -79,7 +78,7 @@ def _variance(x: Node, axes: tuple[int, ...]) -> Array:
 
 
 def _cumsum(x: Node, axis: int | None = None) -> Node:
-    return sums.cumsum(_reshape(x, x.size), 0) if axis is None else sums.cumsum(x, axis_of(x, axis))
+    return reductions.cumsum(_reshape(x, x.size), 0) if axis is None else reductions.cumsum(x, axis_of(x, axis))
 
 
 def _flip(x: Node, axis: Axis = None) -> Array:
@@ -102,11 +101,11 @@ def _pad(x: Node, pad_width: Any, mode: str = "constant", constant_values: float
     widths = np.broadcast_to(pad_width, (x.ndim, 2)).tolist()
     spans = tuple(range(before, before + n) for n, (before, _) in zip(x.shape, widths))
     shape = tuple(n + before + after for n, (before, after) in zip(x.shape, widths))
-    padded = moves.embed(x, spans, shape)
+    padded = shapes.pad(x, spans, shape)
     if constant_values == 0 or padded is x:
         return padded
-    inside = moves.embed(moves.broadcast(as_node(True), x.shape), spans, shape)
-    return each.where(inside, padded, constant_values)
+    inside = shapes.pad(shapes.broadcast(as_node(True), x.shape), spans, shape)
+    return elementwise.where(inside, padded, constant_values)
 
 
 def _take(x: Node, indices: Array, axis: int | None = None) -> Array:
@@ -118,7 +117,7 @@ def _take(x: Node, indices: Array, axis: int | None = None) -> Array:
     axis = axis_of(x, axis)
     size = x.shape[axis]
     require((index >= -size) & (index < size), index, "", f"is out of range for {size} rows")
-    rows = sums.take(_moveaxis(x, axis, 0), each.where(index < 0, index + size, index))
+    rows = indexing.take(_moveaxis(x, axis, 0), elementwise.where(index < 0, index + size, index))
     gathered, others = list(range(index.ndim)), list(range(index.ndim, rows.ndim))
     return _transpose(rows, others[:axis] + gathered + others[axis:])
 
@@ -126,42 +125,42 @@ def _take(x: Node, indices: Array, axis: int | None = None) -> Array:
 def _dot(a: Array, b: Array) -> Node:
     if as_node(b).ndim > 2:
         raise unsupported("np.dot of more than two axes (use @)")
-    return sums.matmul(a, b)
+    return matmul.matmul(a, b)
 
 
 def _astype(x: Node, dtype: Any) -> Node:
     if np.dtype(dtype).kind in "iub":
         raise unsupported("astype to an integer or bool")
-    return each.as_float(x)  # the job chooses the precision
+    return elementwise.as_float(x)  # the job chooses the precision
 
 
 def _minimum(a: Array, b: Array) -> Array:
-    return -each.maximum(-as_node(a), -as_node(b))
+    return -elementwise.maximum(-as_node(a), -as_node(b))
 
 
 def _clip(x: Array, a_min: Array = None, a_max: Array = None, *, min: Array = None, max: Array = None) -> Array:
     low, high = (min if a_min is None else a_min), (max if a_max is None else a_max)
-    x = x if low is None else each.maximum(x, low)
+    x = x if low is None else elementwise.maximum(x, low)
     return x if high is None else _minimum(x, high)
 
 
 def _logaddexp(a: Array, b: Array) -> Array:
-    top = each.maximum(a, b)
-    shift = pivot(each.where(each.isfinite(top), top, 0.0))
+    top = elementwise.maximum(a, b)
+    shift = pivot(elementwise.where(elementwise.isfinite(top), top, 0.0))
     return shift + np.log(np.exp(a - shift) + np.exp(b - shift))
 
 
 def _full_like(x: Node, fill_value: float, dtype: Any = None) -> Node:
-    return moves.broadcast(as_node(float(fill_value)), x.shape)
+    return shapes.broadcast(as_node(float(fill_value)), x.shape)
 
 
-NUMPY.update({name: value for name, value in vars(each).items() if isinstance(value, each.Elementwise)})
+NUMPY.update({name: value for name, value in vars(elementwise).items() if isinstance(value, elementwise.Elementwise)})
 NUMPY.update(
-    expit=each.sigmoid,
+    expit=elementwise.sigmoid,
     positive=lambda x: x,
     square=lambda x: x * x,
     reciprocal=lambda x: 1 / x,
-    power=lambda x, p: x * x if isinstance(p, int | float) and p == 2 else each.power(x, p),
+    power=lambda x, p: x * x if isinstance(p, int | float) and p == 2 else elementwise.power(x, p),
     exp2=lambda x: np.exp(x * math.log(2)),
     log2=lambda x: np.log(x) / math.log(2),
     log10=lambda x: np.log(x) / math.log(10),
@@ -169,24 +168,24 @@ NUMPY.update(
     cosh=lambda x: (np.exp(x) + np.exp(-x)) / 2,
     tan=lambda x: np.sin(x) / np.cos(x),
     logaddexp=_logaddexp,
-    sign=lambda x: each.where(x > 0, 1.0, each.where(x < 0, -1.0, constant(x))),  # 0 and NaN stay
+    sign=lambda x: elementwise.where(x > 0, 1.0, elementwise.where(x < 0, -1.0, stop_gradient(x))),  # 0 and NaN stay
     minimum=_minimum,
     clip=_clip,
-    less=lambda a, b: each.greater(b, a),
-    less_equal=lambda a, b: each.greater_equal(b, a),
-    not_equal=lambda a, b: each.logical_not(each.equal(a, b)),
-    bitwise_and=each.logical_and,
-    bitwise_or=each.logical_or,
-    invert=each.logical_not,
+    less=lambda a, b: elementwise.greater(b, a),
+    less_equal=lambda a, b: elementwise.greater_equal(b, a),
+    not_equal=lambda a, b: elementwise.logical_not(elementwise.equal(a, b)),
+    bitwise_and=elementwise.logical_and,
+    bitwise_or=elementwise.logical_or,
+    invert=elementwise.logical_not,
     astype=_astype,
-    matmul=sums.matmul,
+    matmul=matmul.matmul,
     dot=_dot,
-    sum=_reduction(sums.total),
+    sum=_reduction(reductions.reduce_sum),
     mean=_reduction(_mean),
     var=_reduction(_variance),
     std=_reduction(lambda x, axes: np.sqrt(_variance(x, axes))),
-    max=_reduction(sums.largest),
-    min=_reduction(lambda x, axes: -sums.largest(-x, axes)),
+    max=_reduction(reductions.reduce_max),
+    min=_reduction(lambda x, axes: -reductions.reduce_max(-x, axes)),
     cumsum=_cumsum,
     reshape=_reshape,
     ravel=lambda x: _reshape(x, x.size),
@@ -196,13 +195,13 @@ NUMPY.update(
     expand_dims=_expand_dims,
     squeeze=_squeeze,
     flip=_flip,
-    broadcast_to=lambda x, shape: moves.broadcast(x, _shape(shape)),
-    concatenate=moves.concatenate,
-    stack=lambda arrays, axis=0: moves.concatenate([_expand_dims(as_node(a), axis) for a in arrays], axis),
+    broadcast_to=lambda x, shape: shapes.broadcast(x, _shape(shape)),
+    concatenate=shapes.concatenate,
+    stack=lambda arrays, axis=0: shapes.concatenate([_expand_dims(as_node(a), axis) for a in arrays], axis),
     split=_split,
     pad=_pad,
     take=_take,
-    getitem=moves.getitem,
+    getitem=shapes.getitem,
     full_like=_full_like,
     zeros_like=lambda x, dtype=None: _full_like(x, 0),
     ones_like=lambda x, dtype=None: _full_like(x, 1),

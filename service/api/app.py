@@ -12,16 +12,16 @@ from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
 from pydantic.json_schema import models_json_schema
 
-from crossplace.service.api import about, compare, downloads, jobs, sweeps
-from crossplace.service.api.access import Access
-from crossplace.service.api.door import Door
-from crossplace.service.api.problems import answer_problems
+from crossplace.service.api import compare, downloads, jobs, meta, sweeps
+from crossplace.service.api.auth import Access
+from crossplace.service.api.errors import answer_problems
+from crossplace.service.api.middleware import RequestMiddleware
 from crossplace.service.dashboard.routes import forms, overviews, runs, sign_in
 from crossplace.service.dashboard.templating import STATIC
-from crossplace.service.job import Job
-from crossplace.service.scheduler import Scheduler
-from crossplace.service.sweep.helpers import helpers
-from crossplace.service.sweep.schema import Sweep
+from crossplace.service.scheduling.scheduler import Scheduler
+from crossplace.service.schemas.job import Job
+from crossplace.service.schemas.sweep import Sweep
+from crossplace.service.sweep.prefetch import reference_pool
 
 
 def create_app(scheduler: Scheduler, access: Access | None = None, lab_routes: APIRouter | None = None) -> FastAPI:
@@ -29,7 +29,7 @@ def create_app(scheduler: Scheduler, access: Access | None = None, lab_routes: A
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        with closing(scheduler.store), closing(helpers), closing(scheduler):
+        with closing(scheduler.store), closing(reference_pool), closing(scheduler):
             scheduler.resume()
             yield
 
@@ -42,11 +42,11 @@ def create_app(scheduler: Scheduler, access: Access | None = None, lab_routes: A
         swagger_ui_parameters={"validatorUrl": None},  # the default sends the schema's address to swagger.io
     )
     app.state.scheduler = scheduler
-    for module in (jobs, downloads, sweeps, compare, about):
+    for module in (jobs, downloads, sweeps, compare, meta):
         app.include_router(module.router)
     for router in (lab_routes or APIRouter(), overviews.router, runs.router, forms.router, sign_in.router):
         app.include_router(router, include_in_schema=False)
-    app.add_middleware(Door, access=access or Access())
+    app.add_middleware(RequestMiddleware, access=access or Access())
     app.mount("/static", StaticFiles(directory=STATIC))
     answer_problems(app)
     _document_requests(app)

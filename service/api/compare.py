@@ -10,9 +10,9 @@ from fastapi import APIRouter, Query
 
 from crossplace.kernels.errors import Refused
 from crossplace.service.api.dependencies import Service
-from crossplace.service.api.problems import Problem
-from crossplace.service.cells import Sighting
-from crossplace.service.comparison import Comparison, compare
+from crossplace.service.api.errors import Problem
+from crossplace.service.reporting.cells import CellRecord
+from crossplace.service.reporting.regressions import Comparison, compare
 from crossplace.service.store.store import Store
 
 router = APIRouter(tags=["sweeps"], responses={422: {"model": Problem}})
@@ -26,7 +26,7 @@ def get_comparison(before: Side, after: Side, service: Service) -> Comparison:
     return compare(before, _cells(service.store, "before", before), after, _cells(service.store, "after", after))
 
 
-def _cells(store: Store, field: str, side: str) -> Iterator[Sighting]:
+def _cells(store: Store, field: str, side: str) -> Iterator[CellRecord]:
     if "=" not in side and store.runs.kind_of(side) is None:
         raise Refused(field, f"no sweep or job has the id {side[:80]!r}. Give an id, or a label such as commit=4f2a.")
     cells = store.cells.of_label(side) if "=" in side else store.cells.of_run(side)

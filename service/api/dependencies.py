@@ -8,8 +8,8 @@ from fastapi import Depends, Header, Path, Query, Request
 
 from crossplace.kernels.catalogue import find_op
 from crossplace.kernels.errors import Refused
-from crossplace.service.listings import RunFilter
-from crossplace.service.scheduler import Scheduler
+from crossplace.service.scheduling.scheduler import Scheduler
+from crossplace.service.schemas.listings import RunFilter
 
 
 async def _scheduler(request: Request) -> Scheduler:

@@ -15,10 +15,10 @@ from fastapi.responses import FileResponse, StreamingResponse
 from crossplace.kernels.errors import unknown
 from crossplace.service.api import runs
 from crossplace.service.api.dependencies import RunId, Service
-from crossplace.service.cells import badness
-from crossplace.service.judging import plan_job
-from crossplace.service.reproduce import pytest_file
-from crossplace.service.scheduler import Scheduler
+from crossplace.service.reporting.cells import badness
+from crossplace.service.reporting.pytest_file import pytest_file
+from crossplace.service.scheduling.scheduler import Scheduler
+from crossplace.service.scheduling.tasks import plan_job_body
 
 router = APIRouter(prefix="/v1/jobs/{job_id}", tags=["jobs"], responses=runs.PROBLEMS)
 
@@ -69,8 +69,8 @@ def get_pytest(job_id: RunId, service: Service, place: str | None = None, tensor
     if not results:
         raise HTTPException(404, f"the job has no such result. It is {report.state}.")
     body = runs.stored_request(service, "job", job_id)
-    result, plan = max(results, key=badness), plan_job(body, service.limits, service.venue.names)
-    source = pytest_file(plan, result, service.venue.argument_of(result.place))
+    result, plan = max(results, key=badness), plan_job_body(body, service.limits, service.executor.names)
+    source = pytest_file(plan, result, service.executor.argument_of(result.place))
     return Response(source, media_type="text/x-python", headers=_attachment(f"test_{job_id}.py"))
 
 

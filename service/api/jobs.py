@@ -7,10 +7,10 @@ from fastapi.concurrency import run_in_threadpool
 
 from crossplace.service.api import runs
 from crossplace.service.api.dependencies import Body, Key, RunId, Service, Wait, Wanted
-from crossplace.service.listings import JobPage
-from crossplace.service.report import Report
+from crossplace.service.reporting.tensor_summaries import Summaries
+from crossplace.service.schemas.listings import JobPage
+from crossplace.service.schemas.report import Report
 from crossplace.service.store.runs import AnyReport
-from crossplace.service.summaries import Summaries
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"], responses=runs.PROBLEMS)
 

@@ -8,12 +8,12 @@ from typing import Any, NoReturn
 from fastapi import HTTPException, Response
 from fastapi.concurrency import run_in_threadpool
 
-from crossplace.service.api.problems import Problem
-from crossplace.service.listings import Kind
-from crossplace.service.report import Report
-from crossplace.service.scheduler import Scheduler
+from crossplace.service.api.errors import Problem
+from crossplace.service.scheduling.scheduler import Scheduler
+from crossplace.service.schemas.listings import RunKind
+from crossplace.service.schemas.report import Report
+from crossplace.service.schemas.sweep import SweepReport
 from crossplace.service.store.runs import AnyReport
-from crossplace.service.sweep.schema import SweepReport
 
 PROBLEMS: dict[int | str, dict[str, Any]] = {404: {"model": Problem}, 422: {"model": Problem}}
 
@@ -33,11 +33,11 @@ def posting(schema: str, answer: type[AnyReport]) -> dict[str, Any]:
     }
 
 
-def _missing(kind: Kind, run_id: str) -> NoReturn:
+def _missing(kind: RunKind, run_id: str) -> NoReturn:
     raise HTTPException(404, f"no {kind} has the id {run_id[:80]!r}.")
 
 
-def must_exist(service: Scheduler, kind: Kind, run_id: str) -> None:
+def must_exist(service: Scheduler, kind: RunKind, run_id: str) -> None:
     if service.store.runs.kind_of(run_id) != kind:
         _missing(kind, run_id)
 
@@ -50,7 +50,7 @@ def stored_sweep(service: Scheduler, sweep_id: str, with_cells: bool = True) -> 
     return service.store.sweeps.report(sweep_id, with_cells=with_cells) or _missing("sweep", sweep_id)
 
 
-def stored_request(service: Scheduler, kind: Kind, run_id: str) -> bytes:
+def stored_request(service: Scheduler, kind: RunKind, run_id: str) -> bytes:
     must_exist(service, kind, run_id)
     return service.store.runs.request(run_id) or _missing(kind, run_id)
 
@@ -62,7 +62,7 @@ async def until_ended(service: Scheduler, run_id: str, wait: float) -> None:
 
 
 async def post(
-    service: Scheduler, kind: Kind, body: bytes, response: Response, wait: float, key: str | None
+    service: Scheduler, kind: RunKind, body: bytes, response: Response, wait: float, key: str | None
 ) -> AnyReport:
     report = await run_in_threadpool(service.submit, kind, body, key or None)
     response.headers["Location"] = f"/v1/{kind}s/{report.id}"

@@ -11,7 +11,7 @@ import uvicorn
 from fastapi import FastAPI
 
 from crossplace.kernels.errors import Refused
-from crossplace.service.scheduler import Scheduler
+from crossplace.service.scheduling.scheduler import Scheduler
 
 
 def listen(host: str, port: int) -> socket.socket:

@@ -9,9 +9,9 @@ from fastapi.concurrency import run_in_threadpool
 
 from crossplace.service.api import runs
 from crossplace.service.api.dependencies import Body, Key, RunId, Service, Wait, Wanted
-from crossplace.service.listings import SweepPage
+from crossplace.service.schemas.listings import SweepPage
+from crossplace.service.schemas.sweep import SweepReport
 from crossplace.service.store.runs import AnyReport
-from crossplace.service.sweep.schema import SweepReport
 
 router = APIRouter(prefix="/v1/sweeps", tags=["sweeps"], responses=runs.PROBLEMS)
 

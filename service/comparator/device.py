@@ -7,9 +7,9 @@ from types import ModuleType
 import numpy as np
 
 from crossplace.kernels.errors import Refused, unknown
-from crossplace.kernels.trace.graph import Array
+from crossplace.kernels.graph import Array
 from crossplace.workers.gpu import open_gpu
-from crossplace.workers.place import Absent
+from crossplace.workers.place import Unavailable
 
 xp: ModuleType = np
 
@@ -20,7 +20,7 @@ def use(name: str) -> None:
         raise unknown("--reference", "device", name, ("cpu", "cuda"))
     try:
         xp = np if name == "cpu" else open_gpu()[0]
-    except Absent as absence:
+    except Unavailable as absence:
         raise Refused("--reference", str(absence)) from None
 
 

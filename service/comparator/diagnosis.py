@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from crossplace.kernels.case import Case
-from crossplace.kernels.evaluate import CAREFUL, evaluate
-from crossplace.kernels.trace.graph import Array, ancestors
-from crossplace.kernels.trace.sums import SCATTER
-from crossplace.service.comparator.measure import Measure
+from crossplace.kernels.emulate import CAREFUL, evaluate
+from crossplace.kernels.graph import Array, ancestors
+from crossplace.kernels.primitives.indexing import SCATTER
+from crossplace.service.comparator.errors import Measure
 
 REPEATS = "only the rows of repeated indices are wrong"
 
@@ -50,7 +50,7 @@ def _values(measure: Measure, got: Array, want: Array, wrong: Array) -> str:
 
 
 def _repeats(case: Case, name: str, wrong: Array) -> str:
-    for node in ancestors([case.ladder.results[name]]):
+    for node in ancestors([case.traced.results[name]]):
         if node.primitive is SCATTER and node.size == wrong.size:
             index = evaluate({"": node.args[1]}, lambda slot: case.tensors[slot].array(), case.dtype, CAREFUL)[""]
             uses = np.bincount(index.ravel(), minlength=len(node))

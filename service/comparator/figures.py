@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from crossplace.kernels.budget.reference import Expected
-from crossplace.kernels.fusion.lazy import lazy, plain
+from crossplace.kernels.fusion.lazy import lazy, realize
 from crossplace.kernels.fusion.schedule import fused, pays
-from crossplace.kernels.trace.graph import Array
-from crossplace.service.comparator.measure import paddle_scale
-from crossplace.service.report import Worst
+from crossplace.kernels.graph import Array
+from crossplace.service.comparator.errors import paddle_scale
+from crossplace.service.schemas.report import Worst
 
 _ROW = 4096
 
 
-class Figures(NamedTuple):
+class ErrorStats(NamedTuple):
     budget_ratio: float
     max_absolute_error: float
     max_relative_error: float
@@ -27,7 +27,7 @@ class Figures(NamedTuple):
     worst: Worst
 
 
-def figures(got: Array, expected: Expected, dtype: str, xp: ModuleType = np) -> Figures | None:
+def figures(got: Array, expected: Expected, dtype: str, xp: ModuleType = np) -> ErrorStats | None:
     """None if the tensor is empty or anything in it is not finite. Use it under np.errstate(all="ignore")."""
     if not got.size:
         return None
@@ -44,7 +44,7 @@ def figures(got: Array, expected: Expected, dtype: str, xp: ModuleType = np) -> 
     got_at, want_at, budget_at = (float(x[at]) for x in flat)
     index = [int(i) for i in np.unravel_index(at, got.shape)]
     worst = Worst(index=index, got=got_at, want=want_at, budget=budget_at)
-    return Figures(ratio, error, relative, 0 < zero_ratio <= 1, worst)
+    return ErrorStats(ratio, error, relative, 0 < zero_ratio <= 1, worst)
 
 
 def _peak(x: Array) -> tuple[int, float]:
@@ -67,6 +67,6 @@ def _by_row(flat: list[Array], dtype: str, xp: ModuleType) -> Any:
 
     def peaks() -> list[list[Array]]:
         found = (_elementwise(map(lazy, part), dtype) for part in parts if part[0].size)
-        return [plain([x.max(1, keepdims=True) for x in arrays]) for arrays in found]
+        return [realize([x.max(1, keepdims=True) for x in arrays]) for arrays in found]
 
     return xp.concatenate([xp.stack(part)[..., 0] for part in fused(peaks, xp)], 1)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from crossplace.service.summaries import LEVELS, ULPS, HeatMap
+from crossplace.service.reporting.tensor_summaries import LEVELS, ULPS, HeatMap
 
 HEAT_LEGEND = ["exact", *(f"≤ {level:,g}" for level in LEVELS[1:-1]), "more", "not finite"]
 FIRST_LEVEL_OVER = LEVELS.index(1.0) + 1

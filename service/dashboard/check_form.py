@@ -12,7 +12,7 @@ from pydantic_core import from_json
 
 from crossplace.kernels.declare import Op
 from crossplace.kernels.errors import Refused
-from crossplace.service.job import Layout
+from crossplace.service.schemas.job import Layout
 
 Typed = Mapping[str, list[str]]  # by field, whose name is its dotted path in the job
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from crossplace.service.cells import BAD, GOOD, Sighting, badness, grouped
 from crossplace.service.dashboard import charts
+from crossplace.service.reporting.cells import BAD, GOOD, CellRecord, badness, grouped
 from crossplace.service.store.cells import CellStore, Onset
 
 
 @dataclass(frozen=True)
 class Entry:
-    worst: Sighting  # of the run's cells
+    worst: CellRecord  # of the run's cells
     went_bad: bool  # some cell failed that was good in the last run of this kind to judge it
 
 
@@ -21,7 +21,7 @@ class History:
     entries: list[Entry]  # oldest first
 
     @staticmethod
-    def of(newest_first: Sequence[Sighting]) -> History:
+    def of(newest_first: Sequence[CellRecord]) -> History:
         entries, was_good = [], dict[tuple[str, str, int], bool]()
         for cells in grouped(reversed(newest_first), lambda cell: cell.run_id).values():
             judged = {(cell.kind, cell.dtype, cell.order): cell.verdict for cell in cells if cell.verdict != "skipped"}
@@ -39,7 +39,7 @@ class History:
         return [(step, cell.budget_ratio) for step, cell in cells if cell.kind == kind and cell.verdict != "skipped"]
 
 
-def onsets(store: CellStore, standing: Sequence[Sighting]) -> list[list[Onset]]:
+def onsets(store: CellStore, standing: Sequence[CellRecord]) -> list[list[Onset]]:
     """Where each cell that is bad now went bad. Those that did so in the same run go together."""
     found = [store.onset(cell) for cell in standing if cell.verdict in BAD]
     found.sort(key=lambda one: not one.last_good or one.last_good.kind != one.first_bad.kind)  # like with like first

@@ -9,12 +9,12 @@ from functools import cached_property
 
 import numpy as np
 
-from crossplace.service.cells import badness, grouped
-from crossplace.service.comparator.measure import Measure
+from crossplace.service.comparator.errors import Measure
 from crossplace.service.dashboard import charts
-from crossplace.service.parsing import parse_json
-from crossplace.service.report import Drift, Report, Result
-from crossplace.service.summaries import Element, PlaceSummary, Summaries
+from crossplace.service.reporting.cells import badness, grouped
+from crossplace.service.reporting.tensor_summaries import Element, PlaceSummary, Summaries
+from crossplace.service.schemas.parsing import parse_json
+from crossplace.service.schemas.report import Drift, Report, Result
 
 _DIGITS = {"float64": 17, "float32": 9, "float16": 6, "bfloat16": 5}  # enough to tell neighbours apart
 

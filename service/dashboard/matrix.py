@@ -10,11 +10,11 @@ from pydantic import Field
 
 from crossplace.kernels.catalogue import all_ops
 from crossplace.kernels.declare import Op
-from crossplace.kernels.formats import INTEGERS
-from crossplace.service.cells import Sighting, badness, grouped
-from crossplace.service.job import Caseless, DType, Name, Order
-from crossplace.service.listings import Filter
-from crossplace.service.report import SEVERITY, Verdict
+from crossplace.kernels.dtypes import INTEGERS
+from crossplace.service.reporting.cells import CellRecord, badness, grouped
+from crossplace.service.schemas.job import Caseless, DTypeName, Name, Order
+from crossplace.service.schemas.listings import Filter
+from crossplace.service.schemas.report import SEVERITY, Verdict
 
 DTYPES = ("float64", "float32", "float16", "bfloat16", *INTEGERS)
 
@@ -22,7 +22,7 @@ DTYPES = ("float64", "float32", "float16", "bfloat16", *INTEGERS)
 class MatrixFilter(Filter):
     family: Name | None = None
     place: Name | None = None
-    dtype: DType | None = None
+    dtype: DTypeName | None = None
     order: Order | None = None
     verdict: Annotated[Verdict, Caseless] | None = None
     label: Annotated[str, Field(max_length=2201, pattern=r"^[^\x00]*$")] | None = None
@@ -32,11 +32,11 @@ class MatrixFilter(Filter):
 class Box:
     """One op on one place."""
 
-    worst: Sighting
-    cells: dict[tuple[str, int], Sighting]  # by dtype and order
+    worst: CellRecord
+    cells: dict[tuple[str, int], CellRecord]  # by dtype and order
 
     @staticmethod
-    def of(cells: Sequence[Sighting]) -> Box:
+    def of(cells: Sequence[CellRecord]) -> Box:
         return Box(max(cells, key=badness), {(cell.dtype, cell.order): cell for cell in cells})
 
 
@@ -49,7 +49,7 @@ class Row:
     boxes: dict[str, Box]  # by place
 
     @staticmethod
-    def of(name: str, op: Op | None, cells: Sequence[Sighting]) -> Row:
+    def of(name: str, op: Op | None, cells: Sequence[CellRecord]) -> Row:
         """`op` is None for programs, and for an op whose file is no longer loaded."""
         boxes = {place: Box.of(on) for place, on in grouped(cells, lambda cell: cell.place).items()}
         return Row(name, op.family, op.dtypes, op.max_order, boxes) if op else Row(name, "", DTYPES, 3, boxes)
@@ -63,7 +63,7 @@ class Row:
 class Column:
     place: str
     emulated: bool
-    worst: dict[Verdict, list[Sighting]]  # of each op, worst first
+    worst: dict[Verdict, list[CellRecord]]  # of each op, worst first
 
     @property
     def verdict(self) -> Verdict | None:
@@ -78,7 +78,7 @@ class Matrix:
     untested: list[str]  # the ops with no cell
 
     @staticmethod
-    def of(cells: Iterable[Sighting], places: Iterable[str] = (), wanted: MatrixFilter | None = None) -> Matrix:
+    def of(cells: Iterable[CellRecord], places: Iterable[str] = (), wanted: MatrixFilter | None = None) -> Matrix:
         """`places` get a column though they have no cell."""
         wanted = wanted or MatrixFilter()
         ops = {op.name: op for op in all_ops() if wanted.family in (None, op.family)}

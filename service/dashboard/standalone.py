@@ -6,12 +6,12 @@ import base64
 import hashlib
 from collections.abc import Mapping, Sequence
 
-from crossplace.service.cells import sightings
 from crossplace.service.dashboard.job_view import JobView
 from crossplace.service.dashboard.matrix import Matrix
 from crossplace.service.dashboard.templating import STATIC, templates
-from crossplace.service.sweep.schema import SweepReport
-from crossplace.service.sweep.summary import faults
+from crossplace.service.reporting.cells import cell_records
+from crossplace.service.reporting.faults import faults
+from crossplace.service.schemas.sweep import SweepReport
 
 
 def jobs_report(jobs: Sequence[JobView]) -> str:
@@ -20,7 +20,7 @@ def jobs_report(jobs: Sequence[JobView]) -> str:
 
 def sweep_report(sweep: SweepReport, smallest: Mapping[int, JobView]) -> str:
     """`smallest` has the job to show for a fault, by the fault's number."""
-    matrix = Matrix.of(sightings(sweep))
+    matrix = Matrix.of(cell_records(sweep))
     return _render("report_of_sweep.html", sweep=sweep, faults=faults(sweep.findings), matrix=matrix, smallest=smallest)
 
 

@@ -10,9 +10,9 @@ from urllib.parse import urlencode
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from crossplace.service import wording
-from crossplace.service.cells import BAD
 from crossplace.service.dashboard import charts
+from crossplace.service.reporting import text
+from crossplace.service.reporting.cells import BAD
 
 STATIC = Path(__file__).parent / "static"
 
@@ -34,13 +34,13 @@ templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-templates.globals.update(link=link, charts=charts, meanings=wording.MEANINGS, BAD=BAD)
+templates.globals.update(link=link, charts=charts, meanings=text.MEANINGS, BAD=BAD)
 templates.filters.update(
-    figure=wording.figure,
-    notes=wording.notes,
-    reason=wording.reason,
+    figure=text.figure,
+    notes=text.notes,
+    reason=text.reason,
     prose=prose,
-    budgets=wording.budgets,
-    counted=wording.counted,
+    budgets=text.budgets,
+    counted=text.counted,
     json=lambda value: json.dumps(value, ensure_ascii=False),
 )

@@ -18,7 +18,7 @@ from redis.retry import Retry
 from crossplace.kernels.errors import Refused
 from crossplace.service.lab.messages import TaskName
 from crossplace.service.lab.parcels import Parcel
-from crossplace.service.listings import Kind
+from crossplace.service.schemas.listings import RunKind
 
 BROKER_ERRORS = (RedisError, KombuError, OSError)
 SERVICE_QUEUE = "crossplace.service"  # what only the service's own machine takes
@@ -28,11 +28,11 @@ _TIMEOUTS: dict[str, Any] = {"socket_timeout": 10, "socket_connect_timeout": 5}
 Handler = Callable[[TaskName, str, Parcel], None]
 
 
-def judge_queue(kind: Kind) -> str:
+def judge_queue(kind: RunKind) -> str:
     return f"crossplace.judge.{kind}"
 
 
-def place_queue(place: str, kind: Kind) -> str:
+def place_queue(place: str, kind: RunKind) -> str:
     return f"crossplace.place.{kind}.{place}"
 
 

@@ -7,10 +7,10 @@ from typing import Any, Self
 
 from crossplace.kernels.case import Case, Tensor
 from crossplace.kernels.catalogue import find_op
-from crossplace.kernels.draws import Fill
 from crossplace.kernels.errors import Refused
+from crossplace.kernels.graph import Kind, Shape
 from crossplace.kernels.program import Apply, Grad, Program
-from crossplace.kernels.trace.graph import Kind, Shape
+from crossplace.kernels.random import Fill
 from crossplace.service.lab.parcels import Message, Packed, raw_bytes
 
 

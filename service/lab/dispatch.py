@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from crossplace.service import metrics
 from crossplace.service.lab.messages import TaskName
 from crossplace.service.lab.parcels import Parcel
-from crossplace.service.sweep.schema import SweepReport
+from crossplace.service.schemas.sweep import SweepReport
 
 log = logging.getLogger(__name__)
 

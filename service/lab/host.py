@@ -10,15 +10,15 @@ from contextlib import suppress
 from importlib.metadata import version
 
 from crossplace.kernels.errors import Refused
+from crossplace.service.check.runner import Cancelled
 from crossplace.service.lab.broker import SERVICE_QUEUE, Broker, judge_queue, place_queue
 from crossplace.service.lab.messages import Echo, Heartbeat, Offer, TaskName
 from crossplace.service.lab.parcels import Parcel, seal
 from crossplace.service.lab.roster import host_of
 from crossplace.service.lab.tasks import judge_run, run_cases
 from crossplace.service.lab.uplink import Errand, ServiceFault, Unreachable, Uplink
-from crossplace.service.running import Cancelled
-from crossplace.service.venue import OneMachine
-from crossplace.workers.pool import Pool
+from crossplace.service.scheduling.executor import LocalExecutor
+from crossplace.workers.process.pool import Pool
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ class Host:
     """Only the service's own host has `also_runs`: the places that are left to it."""
 
     def __init__(
-        self, machine: OneMachine, broker: Broker, uplink: Uplink, also_runs: Callable[[str], bool] | None = None
+        self, machine: LocalExecutor, broker: Broker, uplink: Uplink, also_runs: Callable[[str], bool] | None = None
     ) -> None:
         self._stopping = threading.Event()
         self._machine, self._broker, self._uplink, self._also_runs = machine, broker, uplink, also_runs

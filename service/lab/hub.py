@@ -1,4 +1,4 @@
-"""The service's side of a lab: a venue whose runs are judged, and whose cases are run, by whichever host is free."""
+"""The service's side of a lab: a executor whose runs are judged, and whose cases are run, by whichever host is free."""
 
 from __future__ import annotations
 
@@ -12,8 +12,7 @@ from functools import partial
 import numpy as np
 
 from crossplace.kernels.catalogue import all_ops, is_built_in
-from crossplace.service.job import Job
-from crossplace.service.judging import Judged, Run
+from crossplace.service.check.runner import Cancelled
 from crossplace.service.lab.broker import BROKER_ERRORS, SERVICE_QUEUE, Broker, judge_queue, place_queue
 from crossplace.service.lab.dispatch import Dispatch, Task
 from crossplace.service.lab.host import Host
@@ -22,12 +21,13 @@ from crossplace.service.lab.parcels import Parcel, seal, unseal
 from crossplace.service.lab.roster import Roster, host_of
 from crossplace.service.lab.transit import Transit
 from crossplace.service.lab.uplink import Uplink
-from crossplace.service.parsing import parse_job, parse_json, parse_sweep
-from crossplace.service.running import Cancelled
+from crossplace.service.scheduling.executor import LocalExecutor, Unjudged
+from crossplace.service.scheduling.tasks import RunTask, TaskResult
+from crossplace.service.schemas.job import Job
+from crossplace.service.schemas.parsing import parse_job, parse_json, parse_sweep
 from crossplace.service.store.database import OUTAGES
 from crossplace.service.store.store import Store
-from crossplace.service.venue import OneMachine, Unjudged
-from crossplace.workers.place import Description
+from crossplace.workers.place import PlaceDescription
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ class Hub:
     `address` is where workers reach it.
     """
 
-    def __init__(self, store: Store, machine: OneMachine, broker: Broker, uplink: Uplink, address: str) -> None:
+    def __init__(self, store: Store, machine: LocalExecutor, broker: Broker, uplink: Uplink, address: str) -> None:
         self.limits, self._machine, self._broker, self._address = machine.limits, machine, broker, address
         self._store = store
         self.roster = Roster(store.announced, self.limits)
@@ -63,7 +63,7 @@ class Hub:
     def names(self) -> list[str]:
         return list(dict.fromkeys([*self.defaults, *self._machine.names]))
 
-    def glance(self, name: str) -> Description:
+    def glance(self, name: str) -> PlaceDescription:
         announced = self._announced(name)
         if announced is None:
             return self._machine.glance(name)
@@ -80,7 +80,7 @@ class Hub:
         self._closed.set()
         self._host.close()
 
-    def judge(self, run: Run) -> Judged:
+    def execute(self, run: RunTask) -> TaskResult:
         body = np.frombuffer(run.body, np.uint8)
         order = JudgeOrder(
             run_id=run.id, kind=run.kind, body=body, limits=self.limits, defaults=self.defaults, names=self.names
@@ -124,9 +124,9 @@ class Hub:
             about = unavailable(about, f"it was lost while it ran this case, and {about.reason}", broken=True)
         return seal(Reply(about=about), self.transit)
 
-    def _may_use_custom_ops(self, run: Run) -> bool:
+    def _may_use_custom_ops(self, run: RunTask) -> bool:
         """Only the service is sure to have the ops that it admitted, and no others."""
-        elsewhere = any(offer.about.formulas or offer.about.bare for offer in self.roster.offers.values())
+        elsewhere = any(offer.about.formulas or offer.about.opaque for offer in self.roster.offers.values())
         if not elsewhere and not any(op.source for op in all_ops()):
             return False
         if run.kind == "job":

@@ -6,17 +6,17 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Literal, Self
 
-from crossplace.service.job import Name
-from crossplace.service.judging import Judged, JudgedJob
+from crossplace.service.config import Limits
 from crossplace.service.lab.cases import SentCase
 from crossplace.service.lab.parcels import Message, Packed, Parcel
-from crossplace.service.limits import Limits
-from crossplace.service.listings import Kind
-from crossplace.service.report import Report
-from crossplace.service.summaries import Summaries
-from crossplace.service.sweep.schema import SweepReport
-from crossplace.workers.place import Description, Outcome, Terms
-from crossplace.workers.supervisor import not_run
+from crossplace.service.reporting.tensor_summaries import Summaries
+from crossplace.service.scheduling.tasks import JobResult, TaskResult
+from crossplace.service.schemas.job import Name
+from crossplace.service.schemas.listings import RunKind
+from crossplace.service.schemas.report import Report
+from crossplace.service.schemas.sweep import SweepReport
+from crossplace.workers.place import Outcome, PlaceDescription, RunOptions
+from crossplace.workers.process.supervisor import not_run
 
 TaskName = Literal["judge", "call"]
 
@@ -24,7 +24,7 @@ TaskName = Literal["judge", "call"]
 class Offer(Message):
     """A place of one host's."""
 
-    about: Description
+    about: PlaceDescription
     host: Name
     argument: str | None  # its `--place` argument there
     served: bool  # false if it is absent there, so that no call is taken for it
@@ -45,7 +45,7 @@ class Echo(Message):
 
 class JudgeOrder(Message):
     run_id: str
-    kind: Kind
+    kind: RunKind
     body: Packed
     limits: Limits
     defaults: list[str]
@@ -56,17 +56,17 @@ class Verdicts(Message):
     jobs: list[tuple[Report, dict[str, dict[str, Packed]], Summaries]]
     sweep: SweepReport | None
 
-    def judged(self) -> Judged:
-        return Judged([JudgedJob(*job) for job in self.jobs], self.sweep)
+    def judged(self) -> TaskResult:
+        return TaskResult([JobResult(*job) for job in self.jobs], self.sweep)
 
 
 class CallOrder(Message):
     """Cases to run in one process. With none, it asks what the place offers."""
 
     place: str
-    kind: Kind
+    kind: RunKind
     cases: list[SentCase]
-    terms: Terms
+    terms: RunOptions
 
 
 class Call(Message):
@@ -74,17 +74,19 @@ class Call(Message):
 
     parent: str  # the judge's own task
     place: str
-    kind: Kind
+    kind: RunKind
     order: Parcel
 
 
 class Reply(Message):
-    about: Description
+    about: PlaceDescription
     runs: list[tuple[Outcome, dict[str, Packed]]] = []  # empty if the place is absent or broken
 
     @classmethod
     def of(cls, outcomes: Sequence[Outcome]) -> Self:
-        runs = [(dataclasses.replace(one, tensors={}, description=Description("")), one.tensors) for one in outcomes]
+        runs = [
+            (dataclasses.replace(one, tensors={}, description=PlaceDescription("")), one.tensors) for one in outcomes
+        ]
         return cls(about=outcomes[0].description, runs=runs)
 
     def outcomes(self, count: int) -> list[Outcome]:
@@ -92,6 +94,6 @@ class Reply(Message):
         return ran or not_run(self.about, count)
 
 
-def unavailable(about: Description, reason: str, *, broken: bool = False) -> Description:
+def unavailable(about: PlaceDescription, reason: str, *, broken: bool = False) -> PlaceDescription:
     """Its results are `error` if it is broken, else `skipped`."""
     return dataclasses.replace(about, available=False, reason=reason, broken=broken)

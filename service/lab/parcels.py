@@ -11,8 +11,8 @@ from typing import Annotated, Any, Protocol, TypeVar
 import numpy as np
 from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator, SerializationInfo, ValidationInfo
 
-from crossplace.kernels.formats import numpy_dtype
-from crossplace.kernels.trace.graph import Array
+from crossplace.kernels.dtypes import numpy_dtype
+from crossplace.kernels.graph import Array
 
 DIGEST = r"^[0-9a-f]{64}$"
 _INLINE = 2**15  # bytes; a bundle this small costs less in the message than two more requests would

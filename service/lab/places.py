@@ -11,8 +11,8 @@ from crossplace.service.lab.cases import SentCase
 from crossplace.service.lab.messages import Call, CallOrder, JudgeOrder, Reply
 from crossplace.service.lab.parcels import Parcel, seal, unseal
 from crossplace.service.lab.uplink import Errand
-from crossplace.workers.place import Description, Outcome, Terms
-from crossplace.workers.pool import Pool
+from crossplace.workers.place import Outcome, PlaceDescription, RunOptions
+from crossplace.workers.process.pool import Pool
 
 _AT_ONCE = 128
 
@@ -25,10 +25,10 @@ class LabPlaces:
         self._kind, self._errand, self._pool, self._is_here = order.kind, errand, pool, is_here
         self._threads = ThreadPoolExecutor(_AT_ONCE, "call")
 
-    def describe(self, name: str) -> Description:
-        return self._pool.describe(name) if self._is_here(name) else self._call(name, [], Terms()).about
+    def describe(self, name: str) -> PlaceDescription:
+        return self._pool.describe(name) if self._is_here(name) else self._call(name, [], RunOptions()).about
 
-    def submit(self, name: str, cases: Sequence[Case], terms: Terms) -> Future[list[Outcome]]:
+    def submit(self, name: str, cases: Sequence[Case], terms: RunOptions) -> Future[list[Outcome]]:
         if self._is_here(name):
             return self._pool.submit(name, cases, terms)
         return self._threads.submit(lambda: self._call(name, cases, terms).outcomes(len(cases)))
@@ -36,7 +36,7 @@ class LabPlaces:
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
 
-    def _call(self, place: str, cases: Sequence[Case], terms: Terms) -> Reply:
+    def _call(self, place: str, cases: Sequence[Case], terms: RunOptions) -> Reply:
         errand = self._errand
         order = CallOrder(place=place, kind=self._kind, cases=list(map(SentCase.of, cases)), terms=terms)
         call = Call(parent=errand.task_id, place=place, kind=self._kind, order=seal(order, errand))

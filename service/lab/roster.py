@@ -12,11 +12,11 @@ from dataclasses import dataclass
 
 from pydantic import ValidationError
 
+from crossplace.service.config import Limits
 from crossplace.service.lab.messages import Heartbeat, Offer, unavailable
-from crossplace.service.limits import Limits
-from crossplace.service.store.announced import AnnouncedStore
 from crossplace.service.store.database import OUTAGES
-from crossplace.workers.place import Description
+from crossplace.service.store.worker_places import WorkerPlaceStore
+from crossplace.workers.place import PlaceDescription
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ class _Known:
 
 
 class Roster:
-    def __init__(self, store: AnnouncedStore, limits: Limits) -> None:
+    def __init__(self, store: WorkerPlaceStore, limits: Limits) -> None:
         self._store, self._limits = store, limits
         self._hosts: dict[str, float] = {}  # when each was last heard
         self._places: dict[str, _Known] = {}
@@ -71,14 +71,14 @@ class Roster:
         recent = time.monotonic() - _REMEMBERED
         return {name: known.offer for name, known in sorted(self._places.copy().items()) if known.heard > recent}
 
-    def describe(self, announced: str) -> Description:
+    def describe(self, announced: str) -> PlaceDescription:
         known = self._places[announced]
         if self.is_gone(announced):
             wait = f"{self._limits.host_wait:g} s (host_wait)"
             return unavailable(known.offer.about, f"its host, {known.offer.host}, has been gone for more than {wait}")
         return known.offer.about
 
-    def listed(self, announced: str) -> Description:
+    def listed(self, announced: str) -> PlaceDescription:
         about = self.describe(announced)
         return dataclasses.replace(about, ran=about.ran | {"host": self._places[announced].offer.host})
 
@@ -94,6 +94,6 @@ class Roster:
         if not known or known.offer.served != offer.served or now > saved + _SAVED_EVERY:
             saved = -math.inf
             with suppress(*OUTAGES):  # the next heartbeat tries again
-                self._store.keep(name, offer.model_dump(mode="json", exclude={"about": {"bare"}}))
+                self._store.keep(name, offer.model_dump(mode="json", exclude={"about": {"opaque"}}))
                 saved = now
         self._places[name] = _Known(offer, now, saved)

@@ -16,7 +16,7 @@ from crossplace.service.api.dependencies import read_body
 from crossplace.service.lab.hub import Hub
 from crossplace.service.lab.messages import Call, Echo, Heartbeat
 from crossplace.service.lab.parcels import DIGEST, Parcel
-from crossplace.service.sweep.schema import SweepReport
+from crossplace.service.schemas.sweep import SweepReport
 
 Model = TypeVar("Model", bound=BaseModel)
 Digest = Annotated[str, Path(pattern=DIGEST)]

@@ -6,25 +6,25 @@ from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 
-from crossplace.service.judging import Run, judge
+from crossplace.service.check.runner import Runner
 from crossplace.service.lab.cases import UnknownOp
 from crossplace.service.lab.messages import CallOrder, JudgeOrder, Reply, Verdicts, unavailable
 from crossplace.service.lab.parcels import Parcel, unseal
 from crossplace.service.lab.places import LabPlaces
 from crossplace.service.lab.uplink import Errand
-from crossplace.service.running import Runner
-from crossplace.service.venue import OneMachine
+from crossplace.service.scheduling.executor import LocalExecutor
+from crossplace.service.scheduling.tasks import RunTask, judge
 
 
-def judge_run(parcel: Parcel, errand: Errand, machine: OneMachine, is_here: Callable[[str], bool]) -> Verdicts:
+def judge_run(parcel: Parcel, errand: Errand, machine: LocalExecutor, is_here: Callable[[str], bool]) -> Verdicts:
     order = unseal(JudgeOrder, parcel, errand)
-    run = Run(order.run_id, order.kind, order.body.tobytes(), errand.dropped, partial(errand.tell, "/progress"))
+    run = RunTask(order.run_id, order.kind, order.body.tobytes(), errand.dropped, partial(errand.tell, "/progress"))
     with closing(LabPlaces(order, errand, machine.pools[order.kind], is_here)) as places:
         judged = judge(run, places, order.limits)
     return Verdicts(jobs=list(judged.jobs), sweep=judged.sweep)
 
 
-def run_cases(parcel: Parcel, errand: Errand, machine: OneMachine) -> Reply:
+def run_cases(parcel: Parcel, errand: Errand, machine: LocalExecutor) -> Reply:
     order = unseal(CallOrder, parcel, errand)
     pool = machine.pools[order.kind]
     if not order.cases:

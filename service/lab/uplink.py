@@ -13,9 +13,9 @@ import httpx
 from pydantic import BaseModel
 
 from crossplace.kernels.errors import Refused
-from crossplace.service.asking import authorization, complaint
+from crossplace.service.check.runner import Cancelled
+from crossplace.service.http import authorization, error_message
 from crossplace.service.lab.parcels import Bundle
-from crossplace.service.running import Cancelled
 
 _PAUSE = 0.5  # seconds before another try
 _PASSING = (502, 503, 504)
@@ -57,7 +57,7 @@ class Uplink:
             raise Cancelled
         if answer.is_success:
             return answer.content
-        said = f"{self.address} answered {answer.status_code}: {complaint(answer)}"
+        said = f"{self.address} answered {answer.status_code}: {error_message(answer)}"
         if answer.is_server_error:
             raise (Unreachable if answer.status_code in _PASSING else ServiceFault)(said)
         raise Refused("", said)

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
+from crossplace.service.reporting.job_files import npy_bytes
 from crossplace.service.store.disk import Disk
-from crossplace.service.writing import npy_bytes
 
 
 class Blob(NamedTuple):

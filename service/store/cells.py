@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Connection, Engine, Insert, Select, Table, and_, delete, func, select
 from sqlalchemy.dialects import postgresql, sqlite
 
-from crossplace.service.cells import BAD, GOOD, Key, Sighting, key_of, standing
+from crossplace.service.reporting.cells import BAD, GOOD, CellKey, CellRecord, key_of, standing
+from crossplace.service.schemas.sweep import Cell
 from crossplace.service.store.search import digest, digests
 from crossplace.service.store.tables import cells, labels, latest, runs
-from crossplace.service.sweep.schema import Cell
 
-_KEY = [cells.c[name] for name in Key._fields]
+_KEY = [cells.c[name] for name in CellKey._fields]
 _SIGHTINGS: Select[Any] = select(
     cells.c.body, cells.c.kind, cells.c.job_id, runs.c.id.label("run_id"), runs.c.created_at.label("at")
 ).join_from(cells, runs)
@@ -24,28 +24,28 @@ _SIGHTINGS: Select[Any] = select(
 class Onset(NamedTuple):
     """Where a cell went bad. `last_good` is None if it never was good."""
 
-    last_good: Sighting | None
-    first_bad: Sighting
+    last_good: CellRecord | None
+    first_bad: CellRecord
 
 
 class CellStore:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
 
-    def standing(self, label: str | None = None, **where: str | int | None) -> list[Sighting]:
+    def standing(self, label: str | None = None, **where: str | int | None) -> list[CellRecord]:
         """Among the runs with `label`, which is `key=value`. `where` takes an op, a place, a dtype and an order."""
-        same = and_(*(latest.c[name] == cells.c[name] for name in ("run", *Key._fields)))
+        same = and_(*(latest.c[name] == cells.c[name] for name in ("run", *CellKey._fields)))
         scope = latest.c.scope == (digest(label) if label else "")
         found = self._read(_SIGHTINGS.join(latest, same).where(scope, *_matching(latest, where)))
         return standing(sorted(found, key=attrgetter("at")))
 
-    def history(self, limit: int, **where: str | int | None) -> list[Sighting]:
+    def history(self, limit: int, **where: str | int | None) -> list[CellRecord]:
         """The cells of the last `limit` runs that match, newest first."""
         recent = select(cells.c.run).distinct().where(*_matching(cells, where)).order_by(cells.c.run.desc())
         query = _SIGHTINGS.where(*_matching(cells, where), cells.c.run.in_(recent.limit(limit).correlate(None)))
         return list(self._read(query.order_by(cells.c.run.desc())))
 
-    def onset(self, bad: Sighting) -> Onset:
+    def onset(self, bad: CellRecord) -> Onset:
         """The start of the failures that lead up to `bad`. A job that passed does not show that a sweep would have."""
         alike = _SIGHTINGS.where(*_matching(cells, key_of(bad)._asdict()))
         as_rigorous = alike.where(cells.c.kind.in_(["sweep", bad.kind]))
@@ -55,21 +55,21 @@ class CellStore:
         (first_bad,) = self._read(since.order_by(cells.c.run).limit(1))
         return Onset(last_good, first_bad)
 
-    def of_run(self, run_id: str) -> Iterator[Sighting]:
+    def of_run(self, run_id: str) -> Iterator[CellRecord]:
         return self._read(_SIGHTINGS.where(runs.c.id == run_id))
 
-    def of_label(self, label: str) -> Iterator[Sighting]:
+    def of_label(self, label: str) -> Iterator[CellRecord]:
         labelled = _SIGHTINGS.join(labels, labels.c.run == cells.c.run).where(labels.c.digest == digest(label))
         return self._read(labelled.order_by(labels.c.run))
 
-    def _read(self, query: Select[Any]) -> Iterator[Sighting]:
+    def _read(self, query: Select[Any]) -> Iterator[CellRecord]:
         with self._engine.connect() as db:
             for row in db.execute(query):
-                yield Sighting(**row.body, kind=row.kind, run_id=row.run_id, job_id=row.job_id, at=row.at)
+                yield CellRecord(**row.body, kind=row.kind, run_id=row.run_id, job_id=row.job_id, at=row.at)
 
 
 def keep(
-    db: Connection, run: int, run_labels: Mapping[str, str], found: Sequence[Sighting], *, only_new: bool = False
+    db: Connection, run: int, run_labels: Mapping[str, str], found: Sequence[CellRecord], *, only_new: bool = False
 ) -> None:
     """Write a run's cells, over any that it wrote before."""
     stored = _keys(db, run) if only_new else set()
@@ -85,18 +85,18 @@ def keep(
     _upsert(db, latest, [key | {"scope": scope} for scope in ("", *digests(run_labels).values()) for key in keys])
 
 
-def forget_others(db: Connection, run: int, found: Sequence[Sighting]) -> None:
+def forget_others(db: Connection, run: int, found: Sequence[CellRecord]) -> None:
     """A sweep that was resumed may cover less than it did before, if a kernel file has changed."""
     for key in _keys(db, run) - set(map(key_of, found)):
         for table in (cells, latest):
             db.execute(delete(table).where(table.c.run == run, *_matching(table, key._asdict())))
 
 
-def _keys(db: Connection, run: int) -> set[Key]:
-    return {Key(*row) for row in db.execute(select(*_KEY).where(cells.c.run == run))}
+def _keys(db: Connection, run: int) -> set[CellKey]:
+    return {CellKey(*row) for row in db.execute(select(*_KEY).where(cells.c.run == run))}
 
 
-def _body(cell: Sighting) -> dict[str, Any]:
+def _body(cell: CellRecord) -> dict[str, Any]:
     return cell.model_dump(mode="json", include=set(Cell.model_fields))
 
 

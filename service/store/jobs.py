@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 from sqlalchemy import Connection, Engine, select
 
-from crossplace.service.cells import sightings
-from crossplace.service.listings import JobPage, JobSummary, RunFilter
-from crossplace.service.report import Report
+from crossplace.service.reporting.cells import cell_records
+from crossplace.service.reporting.tensor_summaries import Summaries, TensorSummary
+from crossplace.service.schemas.listings import JobPage, JobSummary, RunFilter
+from crossplace.service.schemas.report import Report
 from crossplace.service.store import cells, runs, search, tables
 from crossplace.service.store.blobs import Blobs
 from crossplace.service.store.tables import summaries, tensors
-from crossplace.service.summaries import Summaries, TensorSummary
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ class JobStore:
     def finish(self, report: Report, arrays: Tensors, summarised: Summaries) -> None:
         """Keep a job's outcome, unless it has already ended."""
         ending = self.prepare(report, arrays, summarised)
-        found = [cell for cell in sightings(report) if cell.place != "service"]
+        found = [cell for cell in cell_records(report) if cell.place != "service"]
         with self._engine.begin() as db:
             if run := ending.keep(db):
                 cells.keep(db, run, report.labels, found)

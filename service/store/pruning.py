@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from sqlalchemy import case, func, select
 
-from crossplace.service.cells import BAD
+from crossplace.service.reporting.cells import BAD
 from crossplace.service.store.store import Store
 from crossplace.service.store.tables import runs, tensors
 

@@ -12,12 +12,12 @@ from sqlalchemy import Connection, Engine, Table, delete, func, insert, select, 
 from sqlalchemy.exc import IntegrityError
 
 from crossplace.service import metrics
-from crossplace.service.cells import grouped
-from crossplace.service.listings import Kind
-from crossplace.service.report import Report, Result, worst_of
+from crossplace.service.reporting.cells import grouped
+from crossplace.service.schemas.listings import RunKind
+from crossplace.service.schemas.report import Report, Result, worst_of
+from crossplace.service.schemas.sweep import Cell, SweepReport
 from crossplace.service.store.search import digest, digests
 from crossplace.service.store.tables import labels, reports, requests, run_places, runs
-from crossplace.service.sweep.schema import Cell, SweepReport
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ class Started(NamedTuple):
 
 class Waiting(NamedTuple):
     id: str
-    kind: Kind
+    kind: RunKind
     places: list[str]
 
 
@@ -44,7 +44,7 @@ class RunStore:
 
     def add(self, report: AnyReport, body: bytes, places: Iterable[str], key: str | None = None) -> bool:
         """Keep a queued run: its report so far, and the request as it was posted. False if its key is taken."""
-        kind: Kind = "job" if isinstance(report, Report) else "sweep"
+        kind: RunKind = "job" if isinstance(report, Report) else "sweep"
         try:
             with self._engine.begin() as db:
                 create(db, report, body, places, post_key=key and digest(f"{kind}={key}"))
@@ -54,7 +54,7 @@ class RunStore:
             raise
         return True
 
-    def with_key(self, kind: Kind, key: str) -> str | None:
+    def with_key(self, kind: RunKind, key: str) -> str | None:
         """The id of the run that was posted with this Idempotency-Key."""
         with self._engine.connect() as db:
             return db.execute(select(runs.c.id).where(runs.c.post_key == digest(f"{kind}={key}"))).scalar()
@@ -91,7 +91,7 @@ class RunStore:
             found = grouped(db.execute(query.order_by(runs.c.serial)), lambda row: (row.id, row.kind))
         return [Waiting(*run, [row.place for row in rows if row.place]) for run, rows in found.items()]
 
-    def queues(self) -> Counter[tuple[str, Kind]]:
+    def queues(self) -> Counter[tuple[str, RunKind]]:
         """How many jobs and sweeps have yet to end, by place and kind."""
         return Counter((place.lower(), run.kind) for run in self.unfinished() for place in run.places)
 
@@ -99,7 +99,7 @@ class RunStore:
         with self._engine.connect() as db:
             return db.execute(select(runs.c.serial).where(_UNFINISHED).limit(1)).first() is not None
 
-    def kind_of(self, run_id: str) -> Kind | None:
+    def kind_of(self, run_id: str) -> RunKind | None:
         with self._engine.connect() as db:
             return db.execute(select(runs.c.kind).where(runs.c.id == run_id)).scalar()
 
@@ -143,7 +143,7 @@ def note_end(engine: Engine, run: int) -> None:
     log.info("ended", extra={"kind": row.kind, "id": row.id, "verdict": verdict, "seconds": round(seconds, 3)})
 
 
-def read(db: Connection, run_id: str, kind: Kind) -> tuple[int, dict[str, Any]] | None:
+def read(db: Connection, run_id: str, kind: RunKind) -> tuple[int, dict[str, Any]] | None:
     """A run's serial, and the fields of its report but for a sweep's cells."""
     query = select(runs.c.serial, runs.c.state, reports.c.body).join_from(runs, reports)
     row = db.execute(query.where(runs.c.id == run_id, runs.c.kind == kind)).first()

@@ -8,8 +8,8 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, FromClause, RowMapping, exists, select
 
-from crossplace.service.cells import grouped
-from crossplace.service.listings import Kind, RunFilter
+from crossplace.service.reporting.cells import grouped
+from crossplace.service.schemas.listings import RunFilter, RunKind
 from crossplace.service.store.tables import cells, labels, run_places, runs
 
 Listing = dict[str, Any]  # the fields of a JobSummary or a SweepSummary
@@ -29,7 +29,7 @@ def one(db: Connection, run_id: str) -> Listing:
     return _listings(db, [db.execute(select(runs).where(runs.c.id == run_id)).mappings().one()])[0]
 
 
-def page(db: Connection, kind: Kind, wanted: RunFilter) -> tuple[list[Listing], int | None]:
+def page(db: Connection, kind: RunKind, wanted: RunFilter) -> tuple[list[Listing], int | None]:
     """With the cursor of the next page."""
     source, conditions, serial = _matching(kind, wanted)
     if wanted.cursor is not None:
@@ -46,7 +46,7 @@ def _listings(db: Connection, rows: Sequence[RowMapping]) -> list[Listing]:
     return [{**dict(row), **row["about"], "places": places.get(row["serial"], [])} for row in rows]
 
 
-def _matching(kind: Kind, wanted: RunFilter) -> tuple[FromClause, list[ColumnElement[bool]], ColumnElement[int]]:
+def _matching(kind: RunKind, wanted: RunFilter) -> tuple[FromClause, list[ColumnElement[bool]], ColumnElement[int]]:
     """The tables, the conditions, and the copy of the run's serial whose index already has the matches in order."""
     source: FromClause = runs
     serial: ColumnElement[int] = runs.c.serial

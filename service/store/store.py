@@ -7,7 +7,6 @@ from pathlib import Path
 from sqlalchemy import select
 
 from crossplace.kernels.errors import Refused
-from crossplace.service.store.announced import AnnouncedStore
 from crossplace.service.store.blobs import Blobs
 from crossplace.service.store.cells import CellStore
 from crossplace.service.store.database import default_data_folder, file_of, open_database
@@ -16,6 +15,7 @@ from crossplace.service.store.jobs import JobStore
 from crossplace.service.store.runs import RunStore
 from crossplace.service.store.sweeps import SweepStore
 from crossplace.service.store.tokens import TokenStore
+from crossplace.service.store.worker_places import WorkerPlaceStore
 
 
 class Store:
@@ -32,7 +32,7 @@ class Store:
         self.sweeps = SweepStore(self.engine)
         self.cells = CellStore(self.engine)
         self.tokens = TokenStore(self.engine)
-        self.announced = AnnouncedStore(self.engine)
+        self.announced = WorkerPlaceStore(self.engine)
 
     def ping(self) -> None:
         with self.engine.connect() as db:

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 from sqlalchemy import Engine, select
 
-from crossplace.service.cells import sightings
-from crossplace.service.listings import RunFilter, SweepPage, SweepSummary
+from crossplace.service.reporting.cells import cell_records
+from crossplace.service.schemas.listings import RunFilter, SweepPage, SweepSummary
+from crossplace.service.schemas.sweep import SweepReport
 from crossplace.service.store import cells, runs, search, tables
 from crossplace.service.store.jobs import Ending
-from crossplace.service.sweep.schema import SweepReport
 
 
 class SweepStore:
@@ -24,7 +24,7 @@ class SweepStore:
             run = runs.record(db, report)
             if run is None:
                 return
-            found = sightings(report)
+            found = cell_records(report)
             if report.state == "done":
                 cells.forget_others(db, run, found)
             cells.keep(db, run, report.labels, found, only_new=report.state != "done")

@@ -7,20 +7,20 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from crossplace.kernels.sweep.triggers import essential, in_a_line
-from crossplace.service.admission import Plan, admit
+from crossplace.kernels.generate.triggers import essential, in_a_line
+from crossplace.service.check.plan import Plan, plan_job
+from crossplace.service.check.run import CheckResult, judged
 from crossplace.service.comparator.diagnosis import REPEATS
-from crossplace.service.comparator.explain import Oracle
-from crossplace.service.comparator.judge import Judge
-from crossplace.service.job import Job
-from crossplace.service.limits import Limits
-from crossplace.service.pipeline import Checked, judged
-from crossplace.service.report import SEVERITY, Result
-from crossplace.service.sweep.bench import Bench, Sighting
-from crossplace.service.sweep.inquiry import Conclusion
-from crossplace.service.sweep.lane import Lead
-from crossplace.service.sweep.schema import Finding, Sweep
-from crossplace.service.writing import job_of
+from crossplace.service.comparator.oracle import Oracle
+from crossplace.service.comparator.verdicts import Judge
+from crossplace.service.config import Limits
+from crossplace.service.reporting.job_files import case_to_job
+from crossplace.service.schemas.job import Job
+from crossplace.service.schemas.report import SEVERITY, Result
+from crossplace.service.schemas.sweep import Finding, Sweep
+from crossplace.service.sweep.case_runner import CaseRunner, Failure
+from crossplace.service.sweep.minimize import MinimalFailure
+from crossplace.service.sweep.place_run import FailureGroup
 
 _WRONG_VALUES = ("wrong_value", "not_finite")
 _SHOWN = {"place", "emulated", "order", "cause", "verdict", "tensor", "detail", "budget_ratio"}
@@ -30,7 +30,7 @@ _SHOWN = {"place", "emulated", "order", "cause", "verdict", "tensor", "detail", 
 class _Entry:
     finding: Finding
     needs: frozenset[str] | None  # the sorts of thing that trigger it; None if unknown
-    checked: Checked
+    checked: CheckResult
 
 
 class Findings:
@@ -38,21 +38,21 @@ class Findings:
         self._sweep = sweep
         self._entries: list[_Entry] = []
 
-    def add(self, bench: Bench, lead: Lead, conclusion: Conclusion) -> None:
-        seen, recipe = conclusion.sighting, conclusion.recipe
-        job = job_of(seen.case) | self._terms(bench.place)
-        job |= {"after": [job_of(case) for case in seen.after]} if seen.after else {}
+    def add(self, case_runner: CaseRunner, group: FailureGroup, minimal: MinimalFailure) -> None:
+        seen, spec = minimal.failure, minimal.spec
+        job = case_to_job(seen.case) | self._terms(case_runner.place)
+        job |= {"after": [case_to_job(case) for case in seen.after]} if seen.after else {}
         job |= {"repeat": 2} if seen.result.cause == "nondeterministic" else {}
-        details: dict[str, Any] = {"trigger": conclusion.trigger, "smallest": in_a_line(seen.case), "job": job}
-        details |= {"diagnosis": _diagnosis(lead, conclusion)}
-        needed = conclusion.needed
+        details: dict[str, Any] = {"trigger": minimal.trigger, "smallest": in_a_line(seen.case), "job": job}
+        details |= {"diagnosis": _diagnosis(group, minimal)}
+        needed = minimal.needed
         needs = None if needed is None else frozenset(n if k == "attr" else k for k, n in essential(needed))
-        self.add_result(recipe.op.name, recipe.dtype, seen.result, lead.count, details, needs, _checked(bench, seen))
+        self.add_result(spec.op.name, spec.dtype, seen.result, group.count, details, needs, _checked(case_runner, seen))
 
     def add_absence(self, op: str, dtype: str, result: Result) -> None:
         job = {"op": op, "dtype": dtype, "order": result.order} | self._terms(result.place)
         details = {"trigger": "", "smallest": "", "job": job}
-        self.add_result(op, dtype, result, 1, details, frozenset(), Checked([result], [], {}))
+        self.add_result(op, dtype, result, 1, details, frozenset(), CheckResult([result], [], {}))
 
     def add_result(
         self,
@@ -62,7 +62,7 @@ class Findings:
         count: int,
         details: dict[str, Any],
         needs: frozenset[str] | None,
-        checked: Checked,
+        checked: CheckResult,
     ) -> None:
         finding = Finding(op=op, dtype=dtype, count=count, fault=0, **result.model_dump(include=_SHOWN), **details)
         self._entries.append(_Entry(finding, needs, checked))
@@ -70,9 +70,9 @@ class Findings:
     def listed(self) -> list[Finding]:
         return [entry.finding for entry in self._worst_first()]
 
-    def evidence(self) -> list[tuple[Plan, Checked]]:
+    def evidence(self) -> list[tuple[Plan, CheckResult]]:
         return [
-            (admit(Job.model_validate(entry.finding.job), Limits(), [entry.finding.place]), entry.checked)
+            (plan_job(Job.model_validate(entry.finding.job), Limits(), [entry.finding.place]), entry.checked)
             for entry in self._worst_first()
         ]
 
@@ -93,26 +93,26 @@ class Findings:
         return {"places": [place], **terms, **({"require": [place]} if required else {})}
 
 
-def _checked(bench: Bench, seen: Sighting) -> Checked:
-    return judged(Judge(Oracle(seen.case), bench.criteria), {bench.place: seen.runs}, bench.runner)
+def _checked(case_runner: CaseRunner, seen: Failure) -> CheckResult:
+    return judged(Judge(Oracle(seen.case), case_runner.criteria), {case_runner.place: seen.runs}, case_runner.runner)
 
 
-def _diagnosis(lead: Lead, conclusion: Conclusion) -> str | None:
+def _diagnosis(group: FailureGroup, minimal: MinimalFailure) -> str | None:
     """The smallest case may have too few elements to show a pattern that many of the others do."""
-    if conclusion.stale:
+    if minimal.stale:
         return "stale data: the result holds that of the earlier call"
-    if lead.diagnoses[REPEATS] > 1:  # few cases can show it: it takes a row that is used just once
+    if group.diagnoses[REPEATS] > 1:  # few cases can show it: it takes a row that is used just once
         return REPEATS
-    common = [part for part, count in lead.diagnoses.most_common(2) if count > max(lead.count / 6, 1)]
+    common = [part for part, count in group.diagnoses.most_common(2) if count > max(group.count / 6, 1)]
     common = [part for part in common if part.startswith(("every element", "only"))]  # any case can show the rest
-    result, case = conclusion.sighting.result, conclusion.sighting.case
-    telling = result.diagnosis and case.ladder.results[result.tensor].size > 1
+    result, case = minimal.failure.result, minimal.failure.case
+    telling = result.diagnosis and case.traced.results[result.tensor].size > 1
     return "; ".join(common) if common and not telling else result.diagnosis
 
 
 def _one_fault(known: _Entry, new: _Entry) -> bool:
     a, b = known.finding, new.finding
-    if b.verdict == "warn":  # where a fault's error happens to be small, an economy explains it
+    if b.verdict == "warn":  # where a fault's error happens to be small, a relaxation explains it
         return a.verdict == "warn" or (a.order == b.order and a.cause in _WRONG_VALUES)
     if a.cause != b.cause and not (a.cause in _WRONG_VALUES and b.cause in _WRONG_VALUES):
         return False

@@ -8,25 +8,25 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from crossplace.kernels.errors import Refused
-from crossplace.kernels.sweep.planner import Planner
-from crossplace.service.admission import Plan
-from crossplace.service.pipeline import Checked
-from crossplace.service.report import Result
-from crossplace.service.running import Cancelled, Runner, hand_over
-from crossplace.service.sweep.admission import Part, SweepPlan
-from crossplace.service.sweep.batches import Batch, batches_of
-from crossplace.service.sweep.bench import Bench
+from crossplace.kernels.generate.planner import Planner
+from crossplace.service.check.plan import Plan
+from crossplace.service.check.run import CheckResult
+from crossplace.service.check.runner import Cancelled, Runner, hand_over
+from crossplace.service.schemas.report import Result
+from crossplace.service.schemas.sweep import Progress, SweepReport
+from crossplace.service.sweep.case_runner import CaseRunner
 from crossplace.service.sweep.findings import Findings
-from crossplace.service.sweep.lane import Lane, Memory
-from crossplace.service.sweep.schema import Progress, SweepReport
+from crossplace.service.sweep.place_run import Memory, PlaceRun
+from crossplace.service.sweep.plan import SweepPlan, WorkItem
+from crossplace.service.sweep.prefetch import Batch, batches_of
 from crossplace.service.sweep.tally import Tally
-from crossplace.workers.pool import Places
+from crossplace.workers.process.pool import Places
 
 
 @dataclass(frozen=True)
 class Swept:
     report: SweepReport
-    evidence: list[tuple[Plan, Checked]]  # for each finding, its job with the tensors
+    evidence: list[tuple[Plan, CheckResult]]  # for each finding, its job with the tensors
 
 
 def run_sweep(
@@ -46,7 +46,9 @@ class _Sweeper:
         names = list(dict.fromkeys([*(plan.places or runner.pool.defaults), *sorted(plan.criteria.require)]))
         with ThreadPoolExecutor(len(names)) as threads:  # places start side by side
             self._places = dict(zip(names, threads.map(runner.pool.describe, names)))
-        self._benches = {name: Bench(name, about, runner, plan.criteria) for name, about in self._places.items()}
+        self._case_runners = {
+            name: CaseRunner(name, about, runner, plan.criteria) for name, about in self._places.items()
+        }
         self._memories: dict[tuple[str, str], Memory] = defaultdict(Memory)
         self._tally, self._findings, self._cases = Tally(), Findings(plan.sweep), 0
 
@@ -71,42 +73,45 @@ class _Sweeper:
             **self._plan.sweep.model_dump(include={"name", "labels", "effort", "seed"}),
         )
 
-    def _sweep(self, part: Part) -> None:
+    def _sweep(self, part: WorkItem) -> None:
         sweep, lacking = self._plan.sweep, dict(part.lacking)
-        for offer, places in part.offers.items():
+        for support, places in part.supports.items():
             try:
-                planner = Planner(part.op, part.dtype, offer.order, offer.attributes, sweep.effort, sweep.seed)
+                planner = Planner(part.op, part.dtype, support.order, support.attributes, sweep.effort, sweep.seed)
             except Refused as refusal:
                 lacking |= dict.fromkeys(places, (0, f"no case could be made: {refusal.message}"))
                 continue
-            lanes = [Lane(self._benches[place], self._tally, self._memories[part.op.name, place]) for place in places]
-            batches = batches_of(planner.sketches())
+            place_runs = [
+                PlaceRun(self._case_runners[place], self._tally, self._memories[part.op.name, place])
+                for place in places
+            ]
+            batches = batches_of(planner.traced_cases())
             batch = next(batches, None)
             while batch:
-                batch = self._run_batch(lanes, batch, batches)
-            for lane in lanes:
-                for lead, conclusion in lane.conclusions():
-                    self._findings.add(lane.bench, lead, conclusion)
+                batch = self._run_batch(place_runs, batch, batches)
+            for place_run in place_runs:
+                for group, minimal in place_run.minimal_failures():
+                    self._findings.add(place_run.case_runner, group, minimal)
         for place, (first, why) in lacking.items():
             for order in range(first, part.order + 1):
                 self._not_run(part, place, order, why)
 
-    def _run_batch(self, lanes: list[Lane], batch: Batch, later: Iterator[Batch]) -> Batch | None:
+    def _run_batch(self, place_runs: list[PlaceRun], batch: Batch, later: Iterator[Batch]) -> Batch | None:
         """While the places work, the next batch is drawn, which is returned, and the references are computed."""
         if self._runner.cancelled():
             raise Cancelled
-        for lane in lanes:
-            lane.start(batch.trials)
+        for place_run in place_runs:
+            place_run.start(batch.trials)
         hand_over()
         following = next(later, None)
-        if any(lane.busy for lane in lanes):
+        if any(place_run.busy for place_run in place_runs):
             batch.prepare()
-        for lane in lanes:
-            lane.finish(batch.trials)
+        for place_run in place_runs:
+            place_run.finish(batch.trials)
         self._cases += len(batch.trials)
         return following
 
-    def _not_run(self, part: Part, place: str, order: int, why: str) -> None:
+    def _not_run(self, part: WorkItem, place: str, order: int, why: str) -> None:
         about = self._places[place]
         result = Result(place=place, emulated=about.emulated, order=order, tensor="", verdict="skipped", detail=why)
         if about.broken or place in self._plan.criteria.require:

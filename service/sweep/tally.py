@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from typing import NamedTuple
 
-from crossplace.service.report import SEVERITY, Result, Verdict, worst_of
-from crossplace.service.sweep.schema import Cell, Counts
+from crossplace.service.schemas.report import SEVERITY, Result, Verdict, worst_of
+from crossplace.service.schemas.sweep import Cell, Counts
 
 
-class Kind(NamedTuple):
+class FailureKey(NamedTuple):
     """What the results behind one finding have in common, beside their op and dtype."""
 
     place: str
@@ -18,8 +18,8 @@ class Kind(NamedTuple):
     cause: str | None
 
     @staticmethod
-    def of(result: Result) -> Kind:
-        return Kind(result.place, result.order, result.verdict, result.cause)
+    def of(result: Result) -> FailureKey:
+        return FailureKey(result.place, result.order, result.verdict, result.cause)
 
 
 class Tally:

@@ -9,7 +9,7 @@ import onnx
 from onnx.backend.test.case.node import collect_testcases
 
 from crossplace.kernels.catalogue import find_op
-from crossplace.kernels.formats import FLOATS
+from crossplace.kernels.dtypes import FLOATS
 
 
 class Inexpressible(Exception):

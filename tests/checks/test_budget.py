@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from ml_dtypes import bfloat16
 
-from crossplace.kernels.budget.economies import causes
+from crossplace.kernels.budget.relaxations import causes
 from crossplace.kernels.catalogue import built_in
 
 F = np.float32
@@ -106,7 +106,7 @@ def half_rms_norm():
     return job | {"inputs": {"x": x, "scale": scale}}, out
 
 
-ECONOMIES = {
+RELAXATIONS = {
     "subgradient": lambda: ({"op": "relu", "inputs": {"x": [0, 1], "out@cot": [2, 3]}}, {"x@grad": [2, 3]}),
     "flush_to_zero": lambda: unary("square", F([1e-20, 3e-20, 1]), lambda x: flushed(x * x)),
     "serial_sum": lambda: unary("sum", np.full(500_000, 0.1, F), serial),
@@ -129,21 +129,21 @@ ECONOMIES = {
 
 def test_no_cause_is_left_out():
     reached_by_places = {"fixed16", "fixed32", "nondeterministic"}  # in tests/workers
-    assert set(causes()) == set(ECONOMIES) | reached_by_places
+    assert set(causes()) == set(RELAXATIONS) | reached_by_places
 
 
-@pytest.mark.parametrize("cause", ECONOMIES)
-def test_an_economy_is_a_warning_that_names_it(check, cause):
-    job, tensors = ECONOMIES[cause]()
+@pytest.mark.parametrize("cause", RELAXATIONS)
+def test_an_relaxation_is_a_warning_that_names_it(check, cause):
+    job, tensors = RELAXATIONS[cause]()
     (warned,) = check.recorded(tensors, **job).values()
     assert (warned.verdict, warned.cause) == ("warn", cause), warned
     (allowed,) = check.recorded(tensors, **job, allow=[cause]).values()
     assert allowed.verdict == "pass"
 
 
-@pytest.mark.parametrize("cause", ECONOMIES)
-def test_an_economy_does_not_excuse_a_wrong_sign(check, cause):
-    job, tensors = ECONOMIES[cause]()
+@pytest.mark.parametrize("cause", RELAXATIONS)
+def test_an_relaxation_does_not_excuse_a_wrong_sign(check, cause):
+    job, tensors = RELAXATIONS[cause]()
     (result,) = check.recorded({name: np.negative(value).tolist() for name, value in tensors.items()}, **job).values()
     assert result.verdict == "fail", result
 

@@ -54,7 +54,7 @@ def test_a_rule_that_zeros_would_meet_is_blind(check):
     assert check.results(op="tanh", atol=2, **CPU)["out"].blind
 
 
-def test_against_a_place_an_economy_of_either_is_a_warning(check):
+def test_against_a_place_an_relaxation_of_either_is_a_warning(check):
     for place, other in (("xpu", "cpu"), ("cpu", "xpu")):
         result = check.results(op="matmul", places=[place], against=other)["out"]
         assert (result.verdict, result.cause, result.nearer) == ("warn", "int16", "cpu")

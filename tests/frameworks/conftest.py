@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from crossplace.workers.pool import Pool
+from crossplace.workers.process.pool import Pool
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from crossplace.cli.app import app
-from crossplace.cli.job_files import read_job
+from crossplace.output.job_files import read_job
 
 
 @pytest.fixture(scope="module")

@@ -4,8 +4,8 @@ import venv
 import pytest
 
 from crossplace.kernels.errors import Refused
-from crossplace.workers.addresses import address_of
-from crossplace.workers.pool import Pool
+from crossplace.workers.process.pool import Pool
+from crossplace.workers.registry import parse_place
 
 KERNELS = """
 import os, signal, time
@@ -23,10 +23,10 @@ def bare_environment(tmp_path_factory):
 
 
 def test_a_place_is_named_after_its_environment(bare_environment):
-    assert address_of(f"Torch:cuda@{bare_environment}").name == "torch:cuda@bare"
-    assert address_of(f"old=jax@{bare_environment}/bin/python").name == "old"
+    assert parse_place(f"Torch:cuda@{bare_environment}").name == "torch:cuda@bare"
+    assert parse_place(f"old=jax@{bare_environment}/bin/python").name == "old"
     with Pool([f"jax:eager@{bare_environment}"]) as pool:
-        assert address_of(pool.argument_of("jax:eager@bare")) == address_of(f"jax:eager@{bare_environment}")
+        assert parse_place(pool.argument_of("jax:eager@bare")) == parse_place(f"jax:eager@{bare_environment}")
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,7 @@ def test_a_place_is_named_after_its_environment(bare_environment):
 )
 def test_bad_arguments_are_refused(argument, says):
     with pytest.raises(Refused, match=says):
-        address_of(argument)
+        parse_place(argument)
 
 
 def test_a_guest_borrows_no_package_of_ours(check_on, bare_environment):

@@ -7,7 +7,7 @@ import pytest
 from crossplace.kernels.catalogue import built_in
 from crossplace.kernels.errors import Refused
 from crossplace.service.doctor import examine
-from crossplace.workers.addresses import Address, place_name
+from crossplace.workers.registry import PlaceSpec, place_name
 
 FRAMEWORKS = ["torch", "paddle", "jax"]
 MODES = [*FRAMEWORKS, "paddle:static", "jax:eager"]
@@ -26,7 +26,7 @@ TRANSLATED = [
 
 @pytest.mark.parametrize("place", FRAMEWORKS)
 def test_a_listing_says_what_the_started_place_offers(on, place):
-    listed, started = Address(place).unstarted(), on(place).pool.describe(place)
+    listed, started = PlaceSpec(place).unstarted(), on(place).pool.describe(place)
     assert listed.ops == started.ops and listed.dtypes == started.dtypes
     assert listed.ran[place] == started.ran[place]
 

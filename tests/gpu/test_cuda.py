@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from crossplace.kernels.catalogue import built_in
-from crossplace.kernels.formats import FLOATS
+from crossplace.kernels.dtypes import FLOATS
 from crossplace.kernels.layouts import LAYOUTS
 from crossplace.workers.gpu import open_gpu
 from crossplace.workers.native.build import find_compiler
 from crossplace.workers.native.sources import CUDA
-from crossplace.workers.place import Absent
+from crossplace.workers.place import Unavailable
 
 FAULTY = """
 #include "crossplace.h"
@@ -35,7 +35,7 @@ CP_KERNEL(square) {
 def or_skip(find, *args):
     try:
         return find(*args)
-    except Absent as absence:
+    except Unavailable as absence:
         pytest.skip(str(absence))
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from crossplace.kernels.draws import Fill
+from crossplace.kernels.random import Fill
 
 # A failure here means that stored jobs no longer reproduce. Mend the code; never these digests.
 PINNED = {

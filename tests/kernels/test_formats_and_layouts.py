@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
 
-from crossplace.kernels.formats import cast, format_of, keep_bits, numpy_dtype, quantise, round_to, to_fixed
+from crossplace.kernels.dtypes import cast, format_of, keep_bits, numpy_dtype, quantise, round_to, to_fixed
 from crossplace.kernels.layouts import LAYOUTS, lay_out, repeated
 
 BITS = np.random.default_rng(0).integers(0, 2**32, 200_000, np.uint32)

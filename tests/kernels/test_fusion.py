@@ -7,14 +7,14 @@ import pytest
 
 from crossplace.kernels.budget.reference import Expected
 from crossplace.kernels.catalogue import built_in
-from crossplace.kernels.fusion import on_cpu, on_gpu
+from crossplace.kernels.fusion import cpu, cuda
+from crossplace.service.comparator.errors import Measure
 from crossplace.service.comparator.figures import figures
-from crossplace.service.comparator.measure import Measure
 from crossplace.workers.native.build import find_compiler
 from crossplace.workers.native.sources import CUDA
-from crossplace.workers.place import Absent
+from crossplace.workers.place import Unavailable
 
-pytestmark = pytest.mark.skipif(not on_cpu.available(), reason="there is no C compiler")
+pytestmark = pytest.mark.skipif(not cpu.available(), reason="there is no C compiler")
 # One or two of each family: every op costs a few compilations.
 OPS = """tanh gelu relu softplus pow maximum matmul softmax log_softmax layer_norm batch_norm group_norm mean max cumsum
 softmax_with_cross_entropy huber_loss embedding conv2d max_pool2d attention concat sparse_adam""".split()  # noqa: SIM905
@@ -39,9 +39,9 @@ def test_one_special_element_is_not_overlooked(both_ways, op, special):
     both_ways(op=op, inputs={"x": x})
 
 
-@pytest.mark.parametrize("economy", ["serial_sum", "int16", "flush_to_zero"])
-def test_lenient_budgets(both_ways, economy):
-    both_ways(op="linear", economy=economy)
+@pytest.mark.parametrize("relaxation", ["serial_sum", "int16", "flush_to_zero"])
+def test_lenient_budgets(both_ways, relaxation):
+    both_ways(op="linear", relaxation=relaxation)
 
 
 def test_a_product_of_operands_too_small_to_square_in_float32(both_ways):
@@ -51,10 +51,10 @@ def test_a_product_of_operands_too_small_to_square_in_float32(both_ways):
 def test_the_same_loops_compile_as_cuda(both_ways, monkeypatch, tmp_path):
     try:
         nvcc = find_compiler(CUDA).command
-    except Absent as absence:
+    except Unavailable as absence:
         pytest.skip(str(absence))
-    sources, launch = [], on_cpu.launch
-    monkeypatch.setattr(on_cpu, "launch", lambda loop: sources.append(on_gpu.source_of(loop)) or launch(loop))
+    sources, launch = [], cpu.launch
+    monkeypatch.setattr(cpu, "launch", lambda loop: sources.append(cuda.source_of(loop)) or launch(loop))
     both_ways(op="layer_norm", dtype="float64")
     both_ways(op="softmax", inputs={"x": np.where(ROWS > 1, -np.inf, ROWS)})
     for source in sorted(sources, key=len)[-2:]:

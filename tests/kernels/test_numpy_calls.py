@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from scipy import special
 
+from crossplace.kernels.emulate import CAREFUL, evaluate
 from crossplace.kernels.errors import Refused
-from crossplace.kernels.evaluate import CAREFUL, evaluate
-from crossplace.kernels.trace.graph import NUMPY, as_node, placeholder, tracing
-from crossplace.kernels.trace.marks import collecting_requirements
+from crossplace.kernels.graph import NUMPY, as_node, placeholder, tracing
+from crossplace.kernels.primitives.annotations import collecting_requirements
 
 X = np.random.default_rng(0).uniform(-2, 2, (2, 3, 4))
 OURS_ALONE = {"rsqrt", "sigmoid", "softplus", "relu", "nearest_integer"}

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from crossplace.kernels.catalogue import built_in
-from crossplace.kernels.evaluate import CAREFUL, evaluate
-from crossplace.kernels.formats import FLOATS
-from crossplace.service.admission import admit
-from crossplace.service.limits import Limits
-from crossplace.service.parsing import parse_job
+from crossplace.kernels.dtypes import FLOATS
+from crossplace.kernels.emulate import CAREFUL, evaluate
+from crossplace.service.check.plan import plan_job
+from crossplace.service.config import Limits
+from crossplace.service.schemas.parsing import parse_job
 
 
 def job(attrs=None, **inputs):
@@ -78,17 +78,17 @@ def test_no_op_with_a_gradient_is_left_out():
 def test_the_reference_is_the_numeric_gradient_of_the_order_below(check, name, fields):
     """Plain central differences along a random direction, which share no code with `against: numeric`."""
     document = {"op": name, "dtype": "float64", "order": 3, "places": ["cpu"], **fields}
-    case = admit(parse_job(document), Limits(), ["cpu"]).case
-    reference, rungs, step = check(**document).tensors["reference"], case.ladder.rungs, 1e-6
+    case = plan_job(parse_job(document), Limits(), ["cpu"]).case
+    reference, derivatives, step = check(**document).tensors["reference"], case.traced.derivatives, 1e-6
 
     def loss(order, argument, move):
         values = case.arrays() | {argument: reference[argument] + move}
-        below = evaluate(rungs[order - 1].results, values.__getitem__, "float64", CAREFUL)
-        return sum((values[cot] * below[result]).sum() for cot, result in rungs[order].cotangents.items())
+        below = evaluate(derivatives[order - 1].results, values.__getitem__, "float64", CAREFUL)
+        return sum((values[cot] * below[result]).sum() for cot, result in derivatives[order].cotangents.items())
 
     for order in (1, 2, 3):
-        assert rungs[order].wrt
-        for gradient, argument in rungs[order].wrt.items():
+        assert derivatives[order].wrt
+        for gradient, argument in derivatives[order].wrt.items():
             way = np.random.default_rng(order).normal(size=reference[argument].shape)
             want = (loss(order, argument, step * way) - loss(order, argument, -step * way)) / (2 * step)
             assert (reference[gradient] * way).sum() == pytest.approx(want, rel=1e-6, abs=1e-7), gradient

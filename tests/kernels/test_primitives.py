@@ -4,15 +4,23 @@ import mpmath
 import numpy as np
 import pytest
 
-from crossplace.kernels.evaluate import CAREFUL, evaluate
-from crossplace.kernels.trace import convolution, marks, moves, sums
-from crossplace.kernels.trace import elementwise as each
-from crossplace.kernels.trace.derivatives import vjp
-from crossplace.kernels.trace.graph import Primitive, ancestors, as_node, placeholder, tracing
+from crossplace.kernels.emulate import CAREFUL, evaluate
+from crossplace.kernels.graph import Primitive, ancestors, as_node, placeholder, tracing
+from crossplace.kernels.primitives import (
+    annotations,
+    convolution,
+    elementwise,
+    indexing,
+    matmul,
+    reductions,
+    shapes,
+    windows,
+)
+from crossplace.kernels.trace.autodiff import vjp
 
 X = np.array([0.3, -1.2, 0.7, 1.9, -0.4, 1.1])
 INDEX = np.array([2, 0, 2, 5, 2, 1])
-WINDOW = sums.Window((1, 2), (1, 1), (1, 1), (2, 3))
+WINDOW = windows.Window((1, 2), (1, 1), (1, 1), (2, 3))
 PIXELS = np.array([0, 1, 3, 4, 1, 2, 4, 5])  # that WINDOW reads: by tap, then by row and column
 
 
@@ -42,30 +50,30 @@ def both(function):
 
 
 TABLE = {
-    "add": binary(each.add, lambda a, b: a + b),
-    "subtract": binary(each.subtract, lambda a, b: a - b),
-    "multiply": binary(each.multiply, lambda a, b: a * b),
-    "divide": binary(each.divide, lambda a, b: a / b),
-    "power": binary(each.power, mpmath.power),
+    "add": binary(elementwise.add, lambda a, b: a + b),
+    "subtract": binary(elementwise.subtract, lambda a, b: a - b),
+    "multiply": binary(elementwise.multiply, lambda a, b: a * b),
+    "divide": binary(elementwise.divide, lambda a, b: a / b),
+    "power": binary(elementwise.power, mpmath.power),
     "power of a constant exponent": (lambda x: x**3, mapped(lambda x: x * x * x)),
-    "maximum": binary(each.maximum, max),
-    "where": binary(lambda a, b: each.where(a > b, b, a), min),
-    "negative": unary(each.negative, lambda x: -x),
-    "sqrt": of_positives(each.sqrt, mpmath.sqrt),
-    "rsqrt": of_positives(each.rsqrt, lambda x: 1 / mpmath.sqrt(x)),
-    "log": of_positives(each.log, mpmath.log),
-    "log1p": of_positives(each.log1p, mpmath.log1p),
-    "exp": unary(each.exp, mpmath.exp),
-    "expm1": unary(each.expm1, mpmath.expm1),
-    "sin": unary(each.sin, mpmath.sin),
-    "cos": unary(each.cos, mpmath.cos),
-    "arctan": unary(each.arctan, mpmath.atan),
-    "tanh": unary(each.tanh, mpmath.tanh),
-    "sigmoid": unary(each.sigmoid, mpmath.sigmoid),
-    "softplus": unary(each.softplus, lambda x: mpmath.log(1 + mpmath.exp(x))),
-    "erf": unary(each.erf, mpmath.erf),
-    "relu": unary(each.relu, lambda x: max(x, 0)),
-    "absolute": unary(each.absolute, abs),
+    "maximum": binary(elementwise.maximum, max),
+    "where": binary(lambda a, b: elementwise.where(a > b, b, a), min),
+    "negative": unary(elementwise.negative, lambda x: -x),
+    "sqrt": of_positives(elementwise.sqrt, mpmath.sqrt),
+    "rsqrt": of_positives(elementwise.rsqrt, lambda x: 1 / mpmath.sqrt(x)),
+    "log": of_positives(elementwise.log, mpmath.log),
+    "log1p": of_positives(elementwise.log1p, mpmath.log1p),
+    "exp": unary(elementwise.exp, mpmath.exp),
+    "expm1": unary(elementwise.expm1, mpmath.expm1),
+    "sin": unary(elementwise.sin, mpmath.sin),
+    "cos": unary(elementwise.cos, mpmath.cos),
+    "arctan": unary(elementwise.arctan, mpmath.atan),
+    "tanh": unary(elementwise.tanh, mpmath.tanh),
+    "sigmoid": unary(elementwise.sigmoid, mpmath.sigmoid),
+    "softplus": unary(elementwise.softplus, lambda x: mpmath.log(1 + mpmath.exp(x))),
+    "erf": unary(elementwise.erf, mpmath.erf),
+    "relu": unary(elementwise.relu, lambda x: max(x, 0)),
+    "absolute": unary(elementwise.absolute, abs),
     "reshape": both(lambda x: x.reshape(3, 2)),
     "transpose": both(lambda x: x.reshape(1, 2, 3).transpose(2, 0, 1)),
     "broadcast": both(lambda x: np.broadcast_to(x.reshape(3, 1, 2), (2, 3, 2, 2))),
@@ -76,11 +84,11 @@ TABLE = {
     "cumsum": both(lambda x: x.reshape(2, 3).cumsum(1)),
     "max": both(lambda x: x.reshape(2, 3).max(0)),
     "matmul": both(lambda x: x.reshape(2, 3) @ x.reshape(3, 2)),
-    "take": (lambda x: sums.take(x, INDEX), lambda x: x[INDEX]),
-    "scatter": (lambda x: sums.scatter(x, INDEX, 6), lambda x: added_at(INDEX, x)),
-    "unfold": (lambda x: sums.unfold(x.reshape(2, 3), WINDOW), lambda x: x[PIXELS]),
+    "take": (lambda x: indexing.take(x, INDEX), lambda x: x[INDEX]),
+    "scatter": (lambda x: indexing.scatter(x, INDEX, 6), lambda x: added_at(INDEX, x)),
+    "unfold": (lambda x: windows.unfold(x.reshape(2, 3), WINDOW), lambda x: x[PIXELS]),
     "fold": (
-        lambda x: sums.fold(np.concatenate([x, x[:2]]).reshape(1, 2, 2, 2), WINDOW),
+        lambda x: windows.fold(np.concatenate([x, x[:2]]).reshape(1, 2, 2, 2), WINDOW),
         lambda x: added_at(PIXELS, np.concatenate([x, x[:2]])),
     ),
     "convolve": (
@@ -88,23 +96,27 @@ TABLE = {
         lambda x: x[PIXELS].reshape(2, 4).T @ x[1:3],
     ),
     "spread": (
-        lambda x: convolution.spread(x[:4].reshape(1, 1, 2, 2), x[3:5].reshape(1, 1, 1, 2), WINDOW, 1),
+        lambda x: convolution.conv_input_grad(x[:4].reshape(1, 1, 2, 2), x[3:5].reshape(1, 1, 1, 2), WINDOW, 1),
         lambda x: added_at(PIXELS, np.outer(x[3:5], x[:4]).ravel()),
     ),
     "correlate": (
-        lambda x: convolution.correlate(x.reshape(1, 1, 2, 3), x[1:5].reshape(1, 1, 2, 2), WINDOW, 1),
+        lambda x: convolution.conv_filter_grad(x.reshape(1, 1, 2, 3), x[1:5].reshape(1, 1, 2, 2), WINDOW, 1),
         lambda x: x[PIXELS].reshape(2, 4) @ x[1:5],
     ),
-    "store": (marks.store, lambda x: x),
+    "store": (annotations.store, lambda x: x),
     "custom": (
-        lambda x: marks.with_derivative(np.exp(x * x), x, lambda g: g * 2 * x * np.exp(x * x)),
+        lambda x: annotations.custom_vjp(np.exp(x * x), x, lambda g: g * 2 * x * np.exp(x * x)),
         mapped(lambda x: mpmath.exp(x * x)),
     ),
 }
 
 
 def test_no_primitive_with_a_derivative_is_left_out():
-    values = [value for module in (each, moves, sums, marks, convolution) for value in vars(module).values()]
+    values = [
+        value
+        for module in (elementwise, shapes, reductions, indexing, matmul, windows, annotations, convolution)
+        for value in vars(module).values()
+    ]
     differentiable = {p.name for p in values if isinstance(p, Primitive) and (p.vjp(0) or p.vjp(1))}
     assert differentiable == {name.split()[0] for name in TABLE}
 
@@ -140,7 +152,7 @@ def test_derivatives_to_third_order(name):
 def test_tiles_change_only_the_order_of_a_sum(tile, length):
     x = np.random.default_rng(length).integers(-9, 9, (3, length, 2)).astype(float)
     index = np.arange(length) % 2
-    assert (sums.SUM.compute(x, (0, 1), tile) == x.sum((0, 1), keepdims=True)).all()
-    assert (sums.CUMSUM.compute(x, 1, tile) == x.cumsum(1)).all()
-    assert (sums.tiled_matmul(x[0].T, x, tile) == x[0].T @ x).all()
-    assert (sums.SCATTER.compute(x[0], index, 2, tile) == [x[0, ::2].sum(0), x[0, 1::2].sum(0)]).all()
+    assert (reductions.SUM.compute(x, (0, 1), tile) == x.sum((0, 1), keepdims=True)).all()
+    assert (reductions.CUMSUM.compute(x, 1, tile) == x.cumsum(1)).all()
+    assert (matmul.tiled_matmul(x[0].T, x, tile) == x[0].T @ x).all()
+    assert (indexing.SCATTER.compute(x[0], index, 2, tile) == [x[0, ::2].sum(0), x[0, 1::2].sum(0)]).all()

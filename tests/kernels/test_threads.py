@@ -9,8 +9,8 @@ import threadpoolctl
 from scipy import signal
 
 from crossplace.kernels import threads
-from crossplace.kernels.trace import convolution
-from crossplace.kernels.trace.sums import Window
+from crossplace.kernels.primitives import convolution
+from crossplace.kernels.primitives.windows import Window
 
 WINDOW = Window((2, 3), (1, 1), (1, 1), (5, 6))
 X, W, Y = (np.random.default_rng(0).integers(-9, 9, s) / 4 for s in [(7, 1, 5, 6), (1, 1, 2, 3), (7, 1, 4, 4)])
@@ -29,12 +29,16 @@ def test_the_samples_come_back_in_order(monkeypatch, installed):
         monkeypatch.setitem(sys.modules, "threadpoolctl", None)
     how = {"window": WINDOW, "groups": 1}
     np.testing.assert_array_equal(convolution.CONVOLVE.compute(X, W, **how), signal.correlate(X, W, "valid", "direct"))
-    np.testing.assert_array_equal(convolution.SPREAD.compute(Y, W, **how), signal.convolve(Y, W, "full", "direct"))
-    np.testing.assert_array_equal(convolution.CORRELATE.compute(X, Y, **how), signal.correlate(X, Y, "valid", "direct"))
+    np.testing.assert_array_equal(
+        convolution.CONV_INPUT_GRAD.compute(Y, W, **how), signal.convolve(Y, W, "full", "direct")
+    )
+    np.testing.assert_array_equal(
+        convolution.CONV_FILTER_GRAD.compute(X, Y, **how), signal.correlate(X, Y, "valid", "direct")
+    )
 
 
 def test_the_threads_keep_the_callers_error_state_and_blas_gets_its_own_back():
     with threadpoolctl.threadpool_limits(2, "blas"):
         with np.errstate(over="raise"), pytest.raises(FloatingPointError):
-            convolution.SPREAD.compute(np.full_like(Y, 1e308), np.ones_like(W), window=WINDOW, groups=1)
+            convolution.CONV_INPUT_GRAD.compute(np.full_like(Y, 1e308), np.ones_like(W), window=WINDOW, groups=1)
         assert {each["num_threads"] for each in threads._libraries().select(user_api="blas").info()} <= {2}

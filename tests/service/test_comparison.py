@@ -3,13 +3,13 @@ import math
 
 import pytest
 
-from crossplace.service.cells import Sighting
-from crossplace.service.comparison import compare
+from crossplace.service.reporting.cells import CellRecord
+from crossplace.service.reporting.regressions import compare
 
 
 def cells(*found):
     where = {"op": "tanh", "place": "cpu", "dtype": "float32", "order": 0, "kind": "job", "run_id": "a"}
-    return [Sighting(**where, verdict=verdict, budget_ratio=ratio, counts={}) for verdict, ratio in found]
+    return [CellRecord(**where, verdict=verdict, budget_ratio=ratio, counts={}) for verdict, ratio in found]
 
 
 @pytest.mark.parametrize(

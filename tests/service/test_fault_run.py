@@ -42,7 +42,7 @@ KINDS = [  # each with its verdict by place
 ]
 
 
-class OneMachine:
+class LocalExecutor:
     def __init__(self, folder):
         self.folder, self.board = folder, folder / "board.py"
         self.board.write_text(BOARD)
@@ -72,7 +72,7 @@ class OneMachine:
         self.service.close()
 
 
-class TwoWorkers(OneMachine):
+class TwoWorkers(LocalExecutor):
     def __init__(self, lab, postgres, redis):
         super().__init__(lab.folder)
         self.lab, self.postgres, self.redis = lab, postgres, redis
@@ -104,7 +104,7 @@ class TwoWorkers(OneMachine):
 @pytest.fixture(params=["one machine", "lab"])
 def setup(request, tmp_path):
     parts = map(request.getfixturevalue, ["new_lab", "postgres", "redis"])
-    with closing(TwoWorkers(*parts) if request.param == "lab" else OneMachine(tmp_path)) as setup:
+    with closing(TwoWorkers(*parts) if request.param == "lab" else LocalExecutor(tmp_path)) as setup:
         setup.start_service()
         yield setup
 

@@ -21,10 +21,10 @@ from crossplace.service.api.app import create_app
 from crossplace.service.limits import Limits
 from crossplace.service.scheduler import Scheduler
 from crossplace.service.store.store import Store
-from crossplace.service.venue import OneMachine
+from crossplace.service.executor import LocalExecutor
 
 assert crossplace.__file__.startswith(sys.prefix)
-with TestClient(create_app(Scheduler(Store("jobs.db"), OneMachine([], Limits()))), "http://localhost") as http:
+with TestClient(create_app(Scheduler(Store("jobs.db"), LocalExecutor([], Limits()))), "http://localhost") as http:
     job = http.post("/v1/jobs?wait=120", json={"op": "tanh", "places": ["cpu"]}).json()
     print(job["verdict"], *(http.get(page).status_code for page in ["/", "/jobs/" + job["id"], "/static/dashboard.js"]))
 """

@@ -3,18 +3,18 @@
 import pytest
 
 from crossplace.kernels.catalogue import built_in
-from crossplace.kernels.sweep.planner import Planner
-from crossplace.service.admission import admit
+from crossplace.kernels.generate.planner import Planner
+from crossplace.service.check.plan import plan_job
+from crossplace.service.config import Limits
 from crossplace.service.lab.cases import SentCase
 from crossplace.service.lab.dispatch import MAX_LOSSES, Dispatch, Task
 from crossplace.service.lab.parcels import Parcel, seal, unseal
 from crossplace.service.lab.transit import Transit
-from crossplace.service.limits import Limits
-from crossplace.service.parsing import parse_job
+from crossplace.service.schemas.parsing import parse_job
 
 
 def case_of(**job):
-    return admit(parse_job(job), Limits(), ["cpu"]).case
+    return plan_job(parse_job(job), Limits(), ["cpu"]).case
 
 
 def contents(case):
@@ -26,7 +26,10 @@ def contents(case):
 
 def test_every_ops_example_and_hard_cases_arrive_as_they_were(tmp_path):
     cases = [case_of(op=name) for name in built_in()]
-    cases += [sketch.case() for sketch in Planner(built_in()["softmax"], "bfloat16", 1, None, "quick", 0).sketches()]
+    cases += [
+        traced_case.case()
+        for traced_case in Planner(built_in()["softmax"], "bfloat16", 1, None, "quick", 0).traced_cases()
+    ]
     cases += [
         case_of(op="flatten", dtype="int64", inputs={"x": {"shape": [2, 2], "fill": "constant", "value": 2**62 + 1}}),
         case_of(op="tanh", inputs={"x": {"shape": [3], "fill": "constant", "value": "nan"}}),

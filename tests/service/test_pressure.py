@@ -18,10 +18,10 @@ from sqlalchemy import event
 
 from crossplace import Client, ServiceError
 from crossplace.service.api.app import create_app
-from crossplace.service.limits import Limits
-from crossplace.service.scheduler import Scheduler
+from crossplace.service.config import Limits
+from crossplace.service.scheduling.executor import LocalExecutor
+from crossplace.service.scheduling.scheduler import Scheduler
 from crossplace.service.store.store import Store
-from crossplace.service.venue import OneMachine
 
 JOB = {"op": "tanh", "order": 0, "places": ["cpu"]}
 
@@ -143,7 +143,7 @@ def test_what_is_past_the_limits_is_refused_under_a_memory_cap(start_service):
 @pytest.fixture
 def served(tmp_path):
     store = Store(str(tmp_path / "jobs.db"))
-    scheduler = Scheduler(store, OneMachine([], Limits()))
+    scheduler = Scheduler(store, LocalExecutor([], Limits()))
     with TestClient(create_app(scheduler), "http://localhost") as http:
         yield http, scheduler
 

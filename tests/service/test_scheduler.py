@@ -2,12 +2,12 @@ from contextlib import closing
 
 import pytest
 
-from crossplace.service import judging, pipeline
-from crossplace.service.limits import Limits
-from crossplace.service.report import Report
-from crossplace.service.scheduler import Scheduler
+from crossplace.service.config import Limits
+from crossplace.service.scheduling import tasks
+from crossplace.service.scheduling.executor import LocalExecutor
+from crossplace.service.scheduling.scheduler import Scheduler
+from crossplace.service.schemas.report import Report
 from crossplace.service.store.store import Store
-from crossplace.service.venue import OneMachine
 
 BODY = b'{"op": "tanh", "places": ["cpu"]}'
 
@@ -15,7 +15,7 @@ BODY = b'{"op": "tanh", "places": ["cpu"]}'
 @pytest.fixture
 def scheduler(tmp_path):
     store = Store(str(tmp_path / "jobs.db"))
-    with closing(store), closing(Scheduler(store, OneMachine([], Limits()))) as scheduler:
+    with closing(store), closing(Scheduler(store, LocalExecutor([], Limits()))) as scheduler:
         yield scheduler
 
 
@@ -27,7 +27,7 @@ def ended(scheduler, job_id):
 
 def test_a_bug_in_judging_ends_the_job_as_an_error(scheduler, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(pipeline, "check", lambda *_, **__: 1 / 0)
+        patch.setattr(tasks, "check_plan", lambda *_, **__: 1 / 0)
         reports = [ended(scheduler, scheduler.submit("job", BODY).id) for _ in range(3)]
     assert {(report.state, report.verdict) for report in reports} == {("done", "error")}
     assert "ZeroDivisionError" in reports[0].results[0].detail
@@ -47,7 +47,7 @@ def test_a_job_that_keeps_killing_the_service_is_given_up(scheduler, deaths, cle
 
 
 def test_a_bug_in_sweeping_ends_the_sweep_as_an_error(scheduler, monkeypatch):
-    monkeypatch.setattr(judging, "run_sweep", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr(tasks, "run_sweep", lambda *_, **__: 1 / 0)
     sweep_id = scheduler.submit("sweep", b"{}").id
     ended(scheduler, sweep_id)
     report = scheduler.store.sweeps.report(sweep_id)

@@ -10,12 +10,12 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from crossplace.kernels.errors import Refused
-from crossplace.service.listings import RunFilter
-from crossplace.service.report import Report, Result, Worst
+from crossplace.service.schemas.listings import RunFilter
+from crossplace.service.schemas.report import Report, Result, Worst
+from crossplace.service.schemas.sweep import Cell, SweepReport
 from crossplace.service.store.pruning import prune
 from crossplace.service.store.store import Store
 from crossplace.service.store.tables import metadata
-from crossplace.service.sweep.schema import Cell, SweepReport
 
 
 @pytest.fixture

@@ -2,11 +2,11 @@ import textwrap
 
 import pytest
 
-from crossplace.service.limits import Limits
-from crossplace.service.parsing import parse_sweep
-from crossplace.service.sweep.admission import admit_sweep
+from crossplace.service.config import Limits
+from crossplace.service.schemas.parsing import parse_sweep
+from crossplace.service.sweep.plan import plan_sweep
 from crossplace.service.sweep.run import run_sweep
-from crossplace.workers.pool import Pool
+from crossplace.workers.process.pool import Pool
 
 
 @pytest.fixture
@@ -21,7 +21,7 @@ def sweep(kernel_file):
     def run(source, time_limit=120, **request):
         kernel_file.write_text('import numpy as np\nDTYPES = ["float32"]\n' + textwrap.dedent(source))
         with Pool([str(kernel_file)], time_limit=time_limit) as pool:
-            plan = admit_sweep(parse_sweep({"places": ["mine"]} | request), Limits(), pool.names)
+            plan = plan_sweep(parse_sweep({"places": ["mine"]} | request), Limits(), pool.names)
             return run_sweep("id", plan, pool)
 
     return run

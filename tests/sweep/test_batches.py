@@ -12,15 +12,15 @@ import psutil
 import pytest
 
 from crossplace.kernels.catalogue import find_op
-from crossplace.kernels.sweep.planner import Planner
-from crossplace.kernels.sweep.recipes import drawn
-from crossplace.service.comparator.explain import Oracle
-from crossplace.service.sweep import batches, helpers
-from crossplace.service.sweep.batches import batches_of
+from crossplace.kernels.generate.case_spec import drawn
+from crossplace.kernels.generate.planner import Planner
+from crossplace.service.comparator.oracle import Oracle
+from crossplace.service.sweep import helpers, prefetch
+from crossplace.service.sweep.prefetch import batches_of
 
 
-def sketches(op="softmax"):
-    return Planner(find_op(op), "float32", 2, None, "quick", 0).sketches()
+def traced_cases(op="softmax"):
+    return Planner(find_op(op), "float32", 2, None, "quick", 0).traced_cases()
 
 
 @pytest.fixture
@@ -28,9 +28,9 @@ def started(monkeypatch):
     """Batches of one case each, and the process that works ahead for them."""
     monkeypatch.setattr(helpers, "cores", lambda: 2)
     monkeypatch.setattr(helpers, "_WORTH_STARTING", 0)
-    monkeypatch.setattr(batches, "_BATCH", 1)
+    monkeypatch.setattr(prefetch, "_BATCH", 1)
     helpers.helpers.close()
-    next(batches_of(sketches())).prepare()
+    next(batches_of(traced_cases())).prepare()
     yield helping()
     helpers.helpers.close()
 
@@ -42,15 +42,15 @@ def helping():
 
 
 def assert_as_if_alone(made):
-    alone = list(drawn(sketches()))
+    alone = list(drawn(traced_cases()))
     trials = [trial for batch in made for trial in batch.trials]
-    assert [trial.sketch.recipe for trial in trials] == [sketch.recipe for sketch, _ in alone]
+    assert [trial.traced_case.spec for trial in trials] == [traced_case.spec for traced_case, _ in alone]
     for trial, (_, case) in zip(trials, alone):
         np.testing.assert_equal(trial.oracle.expected, Oracle(case).expected)
 
 
 def test_another_process_gives_the_same_references_in_the_same_order(started):
-    made = list(batches_of(sketches()))
+    made = list(batches_of(traced_cases()))
     for batch in made:
         batch.prepare()
     assert made[0].trials[0].oracle.expected["out"].value is made[0].references.result()[0]["out"].value
@@ -58,8 +58,8 @@ def test_another_process_gives_the_same_references_in_the_same_order(started):
 
 
 def test_a_broadcast_case_has_the_same_bits_after_travelling():
-    planned = Planner(find_op("matmul"), "float64", 1, None, "normal", 0).sketches()
-    cases = [case for _, case in drawn(s for s in planned if "broadcast" in s.recipe.decisions.values())]
+    planned = Planner(find_op("matmul"), "float64", 1, None, "normal", 0).traced_cases()
+    cases = [case for _, case in drawn(s for s in planned if "broadcast" in s.spec.decisions.values())]
     assert cases
     for case in cases:
         np.testing.assert_equal(Oracle(pickle.loads(pickle.dumps(case))).expected, Oracle(case).expected)
@@ -67,7 +67,7 @@ def test_a_broadcast_case_has_the_same_bits_after_travelling():
 
 def test_a_process_that_is_killed_loses_no_reference_and_is_replaced(started):
     started.suspend()
-    coming = batches_of(sketches())
+    coming = batches_of(traced_cases())
     made = [next(coming)]
     started.kill()
     made[0].prepare()
@@ -96,7 +96,7 @@ def test_the_process_does_not_outlive_a_sweep_that_is_killed():
 
 
 def test_drawing_and_references_leave_no_array_for_the_garbage_collector():
-    coming = sketches("layer_norm")
+    coming = traced_cases("layer_norm")
     gc.collect()
     gc.disable()
     try:

@@ -6,17 +6,17 @@ import numpy as np
 import pytest
 
 from crossplace.kernels.catalogue import built_in, find_op
-from crossplace.kernels.sweep.choices import positive
-from crossplace.kernels.sweep.planner import Planner
-from crossplace.service.limits import Limits
-from crossplace.service.parsing import parse_sweep
-from crossplace.service.sweep.admission import admit_sweep
+from crossplace.kernels.generate.choices import positive
+from crossplace.kernels.generate.planner import Planner
+from crossplace.service.config import Limits
+from crossplace.service.schemas.parsing import parse_sweep
+from crossplace.service.sweep.plan import plan_sweep
 from crossplace.service.sweep.run import run_sweep
 
 
 def decisions(op, attributes=None, seed=0):
     planner = Planner(find_op(op), "float32", 1, attributes, "normal", seed)
-    return [sketch.recipe.decisions for sketch in planner.sketches()]
+    return [traced_case.spec.decisions for traced_case in planner.traced_cases()]
 
 
 @pytest.mark.parametrize("op", ["matmul", "embedding", "batch_norm", "conv2d"])
@@ -50,7 +50,7 @@ def test_the_seed_sets_the_cases():
 
 def test_a_quick_sweep_of_the_catalogue_raises_no_alarm(check):
     request = {"places": ["cpu", "xpu"], "effort": "quick", "dtypes": ["float32"], "order": 1}
-    report = run_sweep("id", admit_sweep(parse_sweep(request), Limits(), check.pool.names), check.pool).report
+    report = run_sweep("id", plan_sweep(parse_sweep(request), Limits(), check.pool.names), check.pool).report
     on_cpu = {cell.op: cell.verdict for cell in report.cells if cell.place == "cpu"}
     assert on_cpu == dict.fromkeys(built_in(), "pass")
     assert {(found.place, found.verdict) for found in report.findings} == {("xpu", "warn")}

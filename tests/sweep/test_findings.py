@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from crossplace.service.reproduce import pytest_file
-from crossplace.service.sweep.summary import faults
+from crossplace.service.reporting.faults import faults
+from crossplace.service.reporting.pytest_file import pytest_file
 
 TANH = """
 def tanh(x):

@@ -10,7 +10,7 @@ from crossplace.kernels.catalogue import built_in
 from crossplace.service.doctor import examine
 from crossplace.workers.native import sources
 from crossplace.workers.native.build import build, find_compiler
-from crossplace.workers.place import Absent
+from crossplace.workers.place import Unavailable
 
 EVERY_OP = [f"--op={name}" for name in built_in()]
 
@@ -54,7 +54,7 @@ def test_a_starter_of_every_op_loads_passes_tanh_and_skips_the_rest(check_on, tm
     try:
         if file.suffix != ".py":
             find_compiler(sources.language_of(file))
-    except Absent as absence:
+    except Unavailable as absence:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(str(absence))
     if file.suffix == ".cu":
         assert build(file, ["-arch=sm_80"]).library.exists()

@@ -11,7 +11,7 @@ from crossplace.kernels.layouts import LAYOUTS
 from crossplace.workers.gpu import open_gpu
 from crossplace.workers.native import sources
 from crossplace.workers.native.build import build, find_compiler
-from crossplace.workers.place import Absent
+from crossplace.workers.place import Unavailable
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 C_SOURCE = """
@@ -75,7 +75,7 @@ CP_KERNEL(relu) { throw std::runtime_error("thrown"); }
 def needs(language):
     try:
         return find_compiler(language).command
-    except Absent as absence:
+    except Unavailable as absence:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(str(absence))
 
 
@@ -101,7 +101,7 @@ def test_the_cpp_example_is_right_in_every_layout(tanh, dtype, layout):
 
 
 @pytest.mark.parametrize("against", ["cpu", "numeric"])
-def test_the_cpp_example_holds_against_other_yardsticks(tanh, against):
+def test_the_cpp_example_holds_against_other_baselines(tanh, against):
     assert set(tanh.verdicts(op="tanh", order=2, against=against).values()) == {"pass"}
 
 
@@ -208,7 +208,7 @@ def test_the_cuda_examples_compile_with_no_gpu(example, architecture):
 def test_without_a_gpu_cuda_is_skipped_and_never_run_on_the_cpu(check_on):
     try:
         open_gpu()
-    except Absent as absence:
+    except Unavailable as absence:
         results = check_on(EXAMPLES / "softmax.cu")(op="softmax", places=["softmax", "cuda"]).results
         assert {(r.verdict, r.detail) for r in results} == {("skipped", str(absence))}
     else:

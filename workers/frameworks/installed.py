@@ -11,8 +11,8 @@ from collections.abc import Collection
 from typing import Any
 
 from crossplace.kernels.catalogue import built_in
-from crossplace.kernels.formats import FLOATS, INTEGERS
-from crossplace.workers.place import Absent, Description
+from crossplace.kernels.dtypes import FLOATS, INTEGERS
+from crossplace.workers.place import PlaceDescription, Unavailable
 
 # The names that each is published under. The first is the one to suggest.
 DISTRIBUTIONS = {
@@ -37,18 +37,18 @@ def _absence(name: str) -> str | None:
 def load(name: str) -> Any:
     """Our module for this library. One that is installed but fails to import is broken, not absent."""
     if why := _absence(name):
-        raise Absent(why)
+        raise Unavailable(why)
     for variable, value in _ENVIRONMENTS.get(name, {}).items():
         os.environ.setdefault(variable, value)
     warnings.filterwarnings("ignore", "No ccache found|Tensor do not have 'place'")  # Paddle, about its own doings
-    return importlib.import_module(f"{__package__}.{name}_library")
+    return importlib.import_module(f"{__package__}.{name}.backend")
 
 
-def unstarted(name: str, lacks: Collection[str]) -> Description:
+def unstarted(name: str, lacks: Collection[str]) -> PlaceDescription:
     """A framework as its package describes it. Importing one takes seconds and hundreds of megabytes."""
     if why := _absence(name):
-        return Description(name, False, why)
+        return PlaceDescription(name, False, why)
     found = (d for published in DISTRIBUTIONS[name] for d in importlib.metadata.distributions(name=published))
     ran = {name: next((d.version for d in found), "unknown"), "state": "not started yet"}
     ops = {op.name: op.max_order for op in built_in().values() if op.name not in lacks}
-    return Description(name, dtypes=FLOATS + INTEGERS, ops=ops, ran=ran)
+    return PlaceDescription(name, dtypes=FLOATS + INTEGERS, ops=ops, ran=ran)

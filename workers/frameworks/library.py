@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from crossplace.kernels.case import Tensor
-from crossplace.kernels.formats import FLOATS, INTEGERS
-from crossplace.kernels.program import Grad, Rung
-from crossplace.kernels.trace.graph import Array
+from crossplace.kernels.dtypes import FLOATS, INTEGERS
+from crossplace.kernels.graph import Array
+from crossplace.kernels.program import DerivativeOrder, Grad
 
 Native: TypeAlias = Any  # the library's own tensor
 Values: TypeAlias = dict[str, Native]
@@ -30,12 +30,12 @@ class Library(ABC):
     def array(self, tensor: Native) -> Array:
         """A copy on the host."""
 
-    def climb(self, base: Function, values: Values, rungs: Sequence[Rung]) -> Iterator[Values]:
-        """The results of `base`, then those of each rung above it. A gradient that is left out is None."""
+    def run_orders(self, base: Function, values: Values, derivatives: Sequence[DerivativeOrder]) -> Iterator[Values]:
+        """The results of `base`, then those of each derivative above it. A gradient that is left out is None."""
         yield base(values)
         raise NotImplementedError("this library has no autograd")
 
-    def lack(self, error: BaseException) -> str | None:
+    def skip_reason(self, error: BaseException) -> str | None:
         """The reason to skip, if the error only says that there is no kernel for the case."""
         return first_line(error) if isinstance(error, NotImplementedError) else None
 
@@ -63,5 +63,5 @@ def first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0][:300] or "not implemented"
 
 
-def differentiated(rungs: Sequence[Rung]) -> set[str]:
-    return {name for rung in rungs for name in rung.wrt.values()}
+def differentiated(derivatives: Sequence[DerivativeOrder]) -> set[str]:
+    return {name for derivative in derivatives for name in derivative.wrt.values()}

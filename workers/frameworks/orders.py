@@ -7,32 +7,36 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from crossplace.kernels.case import Tensor
-from crossplace.kernels.program import Rung
-from crossplace.kernels.trace.graph import Array
-from crossplace.workers.child import explain
+from crossplace.kernels.graph import Array
+from crossplace.kernels.program import DerivativeOrder
+from crossplace.workers.errors import format_exception
 from crossplace.workers.frameworks.library import Function, Library
 from crossplace.workers.place import Outcome
 
 
 def run_orders(
-    library: Library, base: Function, tensors: Mapping[str, Tensor], rungs: Sequence[Rung], first: int = 0
+    library: Library,
+    base: Function,
+    tensors: Mapping[str, Tensor],
+    derivatives: Sequence[DerivativeOrder],
+    first: int = 0,
 ) -> Outcome:
-    """`base` gives the results of order `first`, and `rungs` are the orders above."""
+    """`base` gives the results of order `first`, and `derivatives` are the orders above."""
     outcome, order = Outcome(), first
     try:
         values = {name: library.tensor(tensor) for name, tensor in tensors.items()}
-        for results in library.climb(base, values, rungs[: library.max_order]):
+        for results in library.run_orders(base, values, derivatives[: library.max_order]):
             outcome.tensors |= {name: library.array(value) for name, value in results.items() if value is not None}
             reported = {name for names in outcome.overwritten.values() for name in names}
             if spoilt := changed(tensors, {n: library.array(v) for n, v in values.items() if n not in reported}):
                 outcome.overwritten[order] = spoilt
             order += 1
-            if order > first + len(rungs):
+            if order > first + len(derivatives):
                 return outcome
         raise NotImplementedError(f"this mode has no gradients above order {library.max_order}")
     except (Exception, SystemExit) as error:
-        reason = library.lack(error)
-        return outcome.skip(order, reason) if reason else outcome.fail(order, explain(error))
+        reason = library.skip_reason(error)
+        return outcome.skip(order, reason) if reason else outcome.fail(order, format_exception(error))
 
 
 def changed(before: Mapping[str, Tensor], after: Mapping[str, Array]) -> list[str]:

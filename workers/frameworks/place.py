@@ -35,10 +35,10 @@ class FrameworkPlace(Place):
         for step in case.program.steps:
             if isinstance(step, Apply) and step.op.name not in self.adapters:
                 raise NotImplementedError(f"{self.name} has no {step.op.name}")
-        return run_orders(self.framework, self._forward(case), case.tensors, case.ladder.rungs[1:])
+        return run_orders(self.framework, self._forward(case), case.tensors, case.traced.derivatives[1:])
 
     def _forward(self, case: Case) -> Function:
-        steps, fetched = case.program.steps, list(case.ladder.rungs[0].results)
+        steps, fetched = case.program.steps, list(case.traced.derivatives[0].results)
         watched = {name for step in steps if isinstance(step, Grad) for name in step.wrt}
         # Ops are compiled together, so that they can fuse, unless a `grad` node has to see between them.
         wrap = self.framework.compiled if watched else lambda function: function
@@ -55,7 +55,7 @@ class FrameworkPlace(Place):
     def _call(self, step: Apply, case: Case) -> Function:
         adapter, attrs, constant = self.adapters[step.op.name], step.attrs, self.framework.constant
         fixed = [slot.kind != "differentiable" for slot in step.op.slots_for(len(step.inputs))]
-        inputs, outputs = step.inputs, step.outputs or tuple(case.ladder.outputs)
+        inputs, outputs = step.inputs, step.outputs or tuple(case.traced.outputs)
 
         def call(values: Values) -> Values:
             results = adapter(*(constant(values[n]) if f else values[n] for n, f in zip(inputs, fixed)), **attrs)

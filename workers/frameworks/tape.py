@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 
-from crossplace.kernels.program import Grad, Rung
+from crossplace.kernels.program import DerivativeOrder, Grad
 from crossplace.workers.frameworks.library import Framework, Function, Native, Values, differentiated
 
 
@@ -24,24 +24,24 @@ class Tape(Framework):
     def backward(self, of: list[Native], seeds: list[Native], wrt: list[Native], *, again: bool) -> list[Native]:
         """With `again`, the gradients can be differentiated in turn."""
 
-    def climb(self, base: Function, values: Values, rungs: Sequence[Rung]) -> Iterator[Values]:
-        wanted = differentiated(rungs)
+    def run_orders(self, base: Function, values: Values, derivatives: Sequence[DerivativeOrder]) -> Iterator[Values]:
+        wanted = differentiated(derivatives)
         values = {name: self.tracked(value) if name in wanted else value for name, value in values.items()}
         below = base(values)
         yield below
-        for rung in rungs:
+        for derivative in derivatives:
             # Asking for a graph can choose other kernels, or fail for want of the next order's. So each order is
             # judged as a plain backward pass gives it, and run once more for the order above.
-            yield self.ascend(below, values, rung, again=False)
-            if rung is not rungs[-1]:
-                below = self.ascend(below, values, rung, again=True)
+            yield self.ascend(below, values, derivative, again=False)
+            if derivative is not derivatives[-1]:
+                below = self.ascend(below, values, derivative, again=True)
 
-    def ascend(self, below: Values, values: Values, rung: Rung, *, again: bool) -> Values:
-        fed = {seed: below[name] for seed, name in rung.cotangents.items() if self._is_live(below[name])}
+    def ascend(self, below: Values, values: Values, derivative: DerivativeOrder, *, again: bool) -> Values:
+        fed = {seed: below[name] for seed, name in derivative.cotangents.items() if self._is_live(below[name])}
         if not fed:
             raise NotImplementedError("autograd does not reach this order: the results below it have no graph")
-        seeds, wrt = [values[seed] for seed in fed], [values[name] for name in rung.wrt.values()]
-        return dict(zip(rung.wrt, self.backward(list(fed.values()), seeds, wrt, again=again)))
+        seeds, wrt = [values[seed] for seed in fed], [values[name] for name in derivative.wrt.values()]
+        return dict(zip(derivative.wrt, self.backward(list(fed.values()), seeds, wrt, again=again)))
 
     def differentiate(self, step: Grad, values: Values, replay: Function) -> list[Native]:
         of, wrt = [values[name] for name in step.of], [values[name] for name in step.wrt]

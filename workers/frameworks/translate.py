@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from crossplace.kernels.graph import Shape
 from crossplace.kernels.ops._windows import sides_of
 from crossplace.kernels.ops.arithmetic import lined_up
-from crossplace.kernels.trace.graph import Shape
 from crossplace.workers.frameworks.library import Native
 
 Axes = int | tuple[int, ...] | None

@@ -17,8 +17,8 @@ from ctypes import (
 )
 from typing import Any
 
-from crossplace.kernels.formats import numpy_dtype
-from crossplace.kernels.trace.graph import Shape
+from crossplace.kernels.dtypes import numpy_dtype
+from crossplace.kernels.graph import Shape
 
 OK, NOT_IMPLEMENTED = 0, 1
 CPU, CUDA = 1, 2

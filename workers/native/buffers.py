@@ -8,9 +8,9 @@ from types import ModuleType
 import numpy as np
 
 from crossplace.kernels.case import Tensor
-from crossplace.kernels.formats import numpy_dtype
+from crossplace.kernels.dtypes import numpy_dtype
+from crossplace.kernels.graph import Array, Shape
 from crossplace.kernels.layouts import storage
-from crossplace.kernels.trace.graph import Array, Shape
 from crossplace.workers.native import abi
 
 _ALIGNMENT = 256  # bytes, as DLPack promises

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from crossplace.kernels.user_files import cache_folder
 from crossplace.workers.native import sources
 from crossplace.workers.native.sources import CUDA, Language
-from crossplace.workers.place import Absent
+from crossplace.workers.place import Unavailable
 
 
 class CompileError(Exception):
@@ -34,7 +34,7 @@ class Built(NamedTuple):
 
 
 def find_compiler(language: Language) -> Compiler:
-    """Raises Absent, with how to get one."""
+    """Raises Unavailable, with how to get one."""
     chosen, *rest = shlex.split(os.environ.get(language.variable, "")) or [""]
     wheels = Path(sysconfig.get_path("platlib")).glob("nvidia/cu*/bin")
     folders = [*os.get_exec_path(), f"{os.environ.get('CUDA_HOME', '/usr/local/cuda')}/bin", *map(str, wheels)]
@@ -42,7 +42,7 @@ def find_compiler(language: Language) -> Compiler:
     found = next(filter(None, (shutil.which(name, path=os.pathsep.join(folders)) for name in names)), None)
     if found is None:
         fix = f"{language.how_to_get}, or set {language.variable}"
-        raise Absent(f"no {language.name} compiler ({', '.join(names)}) was found: {fix}")
+        raise Unavailable(f"no {language.name} compiler ({', '.join(names)}) was found: {fix}")
     command = [os.path.abspath(found), *rest]
     lines = _run([*command, "--version"]).stdout.splitlines() or [found]
     return Compiler(command, next((line for line in lines if "release" in line), lines[0]))

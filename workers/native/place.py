@@ -9,10 +9,10 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from crossplace.kernels.catalogue import built_in
+from crossplace.kernels.dtypes import FLOATS, INTEGERS
 from crossplace.kernels.errors import unknown
-from crossplace.kernels.formats import FLOATS, INTEGERS
 from crossplace.workers.gpu import open_gpu
-from crossplace.workers.kernel_place import Answer, Call, KernelPlace
+from crossplace.workers.kernel_files.base import Answer, Call, KernelPlace
 from crossplace.workers.native import abi, sources
 from crossplace.workers.native.buffers import Input, Output
 from crossplace.workers.native.build import build

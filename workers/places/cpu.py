@@ -1,7 +1,7 @@
 """NumPy, as a careful kernel would compute."""
 
-from crossplace.workers.formula_place import FormulaPlace
 from crossplace.workers.place import Place
+from crossplace.workers.places._emulated import FormulaPlace
 
 MODES = ""
 

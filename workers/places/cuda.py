@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from crossplace.kernels.case import Case
-from crossplace.kernels.evaluate import CAREFUL, evaluate
-from crossplace.kernels.trace.graph import Array
-from crossplace.workers.formula_place import stored
+from crossplace.kernels.emulate import CAREFUL, evaluate
+from crossplace.kernels.graph import Array
 from crossplace.workers.gpu import open_gpu, to_device
 from crossplace.workers.place import Outcome, Place
+from crossplace.workers.places._emulated import stored
 
 MODES = r"\d{1,3}"
 
@@ -25,7 +25,7 @@ class CudaPlace(Place):
             values = tensor.array().astype(np.float32) if tensor.dtype == "bfloat16" else tensor.array()
             return to_device(self.cupy, values, tensor.layout)
 
-        results = evaluate(case.ladder.results, argument, case.dtype, CAREFUL, self.cupy)
+        results = evaluate(case.traced.results, argument, case.dtype, CAREFUL, self.cupy)
         return stored(case, {name: self.cupy.asnumpy(value) for name, value in results.items()})
 
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from crossplace.kernels.budget.economies import fixed_point
+from crossplace.kernels.budget.relaxations import fixed_point
 from crossplace.kernels.case import Case
-from crossplace.workers.formula_place import EmulatedPlace, Mode
 from crossplace.workers.place import Outcome, Place
+from crossplace.workers.places._emulated import EmulatedPlace, Mode
 
 _MODES = {str(bits): Mode(fixed_point(bits), f"fixed{bits}") for bits in (16, 32)}
 MODES = "|".join(_MODES)

@@ -1,9 +1,9 @@
 """An emulated TPU: matmul operands are rounded to bfloat16, and summed in float32."""
 
-from crossplace.kernels.budget.economies import BFLOAT16
-from crossplace.kernels.evaluate import Arithmetic
-from crossplace.workers.formula_place import EmulatedPlace, Mode
+from crossplace.kernels.budget.relaxations import BFLOAT16
+from crossplace.kernels.emulate import Arithmetic
 from crossplace.workers.place import Place
+from crossplace.workers.places._emulated import EmulatedPlace, Mode
 
 MODES = ""
 

@@ -1,9 +1,9 @@
 """An emulated Kunlun XPU: float32 tensors, rounded matmul operands, sums in small tiles, no float64."""
 
-from crossplace.kernels.budget.economies import INT16, INT31, TF32, XPU_TILE
-from crossplace.kernels.evaluate import Arithmetic
-from crossplace.workers.formula_place import EmulatedPlace, Mode
+from crossplace.kernels.budget.relaxations import INT16, INT31, TF32, XPU_TILE
+from crossplace.kernels.emulate import Arithmetic
 from crossplace.workers.place import Place
+from crossplace.workers.places._emulated import EmulatedPlace, Mode
 
 _MODES = {
     "int16": Mode(Arithmetic(XPU_TILE, INT16.round), "int16"),

@@ -14,18 +14,18 @@ from crossplace.kernels.catalogue import all_ops, find_op
 from crossplace.kernels.errors import Refused
 from crossplace.service.api.dependencies import Body, RunId, Service
 from crossplace.service.api.runs import must_exist, stored_request, stored_sweep
-from crossplace.service.cells import grouped
 from crossplace.service.dashboard.check_form import CheckForm, Typed, first, run_fields, words
 from crossplace.service.dashboard.matrix import DTYPES
 from crossplace.service.dashboard.rendering import page
-from crossplace.service.listings import Kind
-from crossplace.service.scheduler import Scheduler
-from crossplace.service.sweep.summary import faults
+from crossplace.service.reporting.cells import grouped
+from crossplace.service.reporting.faults import faults
+from crossplace.service.scheduling.scheduler import Scheduler
+from crossplace.service.schemas.listings import RunKind
 
 router = APIRouter()
 
 Collection = Literal["jobs", "sweeps"]
-_KINDS: dict[Collection, Kind] = {"jobs": "job", "sweeps": "sweep"}
+_KINDS: dict[Collection, RunKind] = {"jobs": "job", "sweeps": "sweep"}
 
 
 def read_form(body: Body) -> Typed:
@@ -40,12 +40,12 @@ Form = Annotated[Typed, Depends(read_form)]
 
 @router.get("/new")
 def check_page(request: Request, service: Service, op: str = "matmul") -> Response:
-    return _check_page(request, service, CheckForm(find_op(op), service.venue.defaults))
+    return _check_page(request, service, CheckForm(find_op(op), service.executor.defaults))
 
 
 @router.post("/new")
 def post_check(request: Request, typed: Form, service: Service, op: str) -> Response:
-    form = CheckForm(find_op(op), service.venue.defaults, typed)
+    form = CheckForm(find_op(op), service.executor.defaults, typed)
     try:
         return _see(f"/jobs/{_start(service, 'job', form.job())}")
     except Refused as refusal:
@@ -54,7 +54,7 @@ def post_check(request: Request, typed: Form, service: Service, op: str) -> Resp
 
 @router.get("/new-sweep")
 def sweep_page(request: Request, service: Service, ops: str = "") -> Response:
-    return _sweep_page(request, service, {"ops": [ops], "places": service.venue.defaults, "effort": ["normal"]})
+    return _sweep_page(request, service, {"ops": [ops], "places": service.executor.defaults, "effort": ["normal"]})
 
 
 @router.post("/new-sweep")
@@ -98,15 +98,15 @@ def cancel(collection: Collection, run_id: RunId, service: Service) -> Response:
 def _check_page(request: Request, service: Scheduler, form: CheckForm) -> Response:
     """A refused form comes back as an ordinary page, since a browser logs any other status as an error."""
     ops = grouped(all_ops(), lambda op: op.family)
-    return page(request, "new_check.html", form=form, ops=ops, places=service.venue.names)
+    return page(request, "new_check.html", form=form, ops=ops, places=service.executor.names)
 
 
 def _sweep_page(request: Request, service: Scheduler, typed: Typed, refusal: Refused | None = None) -> Response:
-    places = service.venue.names
+    places = service.executor.names
     return page(request, "new_sweep.html", typed=typed, refusal=refusal, places=places, dtypes=DTYPES)
 
 
-def _start(service: Scheduler, kind: Kind, document: dict[str, Any]) -> str:
+def _start(service: Scheduler, kind: RunKind, document: dict[str, Any]) -> str:
     given = {name: value for name, value in document.items() if value not in (None, {})}
     return service.submit(kind, json.dumps(given).encode()).id
 

@@ -10,13 +10,13 @@ from crossplace.kernels.catalogue import all_ops
 from crossplace.kernels.errors import Refused, unknown
 from crossplace.service.api.compare import Side, get_comparison
 from crossplace.service.api.dependencies import Service
-from crossplace.service.cells import badness
-from crossplace.service.comparison import HEADINGS
 from crossplace.service.dashboard.history import History, onsets
 from crossplace.service.dashboard.matrix import DTYPES, Matrix, MatrixFilter
 from crossplace.service.dashboard.rendering import page
-from crossplace.service.job import DType, Name, Order
-from crossplace.service.listings import Filter, RunFilter, list_places
+from crossplace.service.reporting.cells import badness
+from crossplace.service.reporting.regressions import HEADINGS
+from crossplace.service.schemas.job import DTypeName, Name, Order
+from crossplace.service.schemas.listings import Filter, RunFilter, list_places
 
 router = APIRouter()
 
@@ -26,7 +26,7 @@ _RUNS_IN_HISTORY = 100
 class HistoryFilter(Filter):
     op: Name
     place: Name
-    dtype: DType | None = None
+    dtype: DTypeName | None = None
     order: Order | None = None
 
 
@@ -41,7 +41,7 @@ def matrix_page(request: Request, wanted: Annotated[MatrixFilter, Query()], serv
     live = store.runs.busy()  # read first, so that a page which is not live has everything
     sweeping = store.sweeps.page(RunFilter(state="running")).sweeps
     cells = store.cells.standing(wanted.label, place=wanted.place, dtype=wanted.dtype, order=wanted.order)
-    matrix = Matrix.of(cells, service.venue.defaults, wanted)
+    matrix = Matrix.of(cells, service.executor.defaults, wanted)
     return page(
         request, "matrix.html", live=live, matrix=matrix, wanted=wanted, families=known, dtypes=DTYPES, sweeps=sweeping
     )
@@ -86,5 +86,5 @@ def compare_page(request: Request, service: Service, before: Side = "", after: S
 
 @router.get("/places")
 def places_page(request: Request, service: Service) -> Response:
-    places, queues = list_places(service.venue), service.store.runs.queues()
+    places, queues = list_places(service.executor), service.store.runs.queues()
     return page(request, "places.html", live=bool(queues), places=places, queues=queues)

@@ -8,13 +8,13 @@ from fastapi import APIRouter, Request, Response
 
 from crossplace.service.api.dependencies import RunId, Service, Wanted
 from crossplace.service.api.runs import stored_job, stored_sweep
-from crossplace.service.cells import sightings
 from crossplace.service.dashboard.job_view import JobView, curl_command
 from crossplace.service.dashboard.matrix import Matrix
 from crossplace.service.dashboard.rendering import page
-from crossplace.service.listings import RunSummary
+from crossplace.service.reporting.cells import cell_records
+from crossplace.service.reporting.faults import faults
+from crossplace.service.schemas.listings import RunSummary
 from crossplace.service.store.runs import AnyReport
-from crossplace.service.sweep.summary import faults
 
 router = APIRouter()
 
@@ -65,7 +65,7 @@ def sweep_page(request: Request, sweep_id: RunId, service: Service) -> Response:
         sweep=sweep,
         listing=service.store.sweeps.listing(sweep_id),
         faults=faults(sweep.findings),
-        matrix=Matrix.of(sightings(sweep)),
+        matrix=Matrix.of(cell_records(sweep)),
         curl=_curl(request, service, "sweeps", sweep_id),
     )
 

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import RedirectResponse
 
-from crossplace.service.api.access import COOKIE
+from crossplace.service.api.auth import COOKIE
 from crossplace.service.api.dependencies import Service, read_body
 from crossplace.service.dashboard.check_form import first
 from crossplace.service.dashboard.rendering import page

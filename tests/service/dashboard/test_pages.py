@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 from crossplace.kernels.catalogue import built_in
-from crossplace.service.admission import admit
+from crossplace.service.check.plan import plan_job
+from crossplace.service.config import Limits
 from crossplace.service.dashboard.check_form import CheckForm
 from crossplace.service.dashboard.templating import prose
-from crossplace.service.limits import Limits
-from crossplace.service.parsing import parse_job
+from crossplace.service.schemas.parsing import parse_job
 
 BROWSER = {"Accept": "text/html"}
 JOBS = Path(__file__).parents[2] / "jobs" / "core"
@@ -24,7 +24,7 @@ def typed(form, **changes):
 @pytest.mark.parametrize("op", built_in().values(), ids=lambda op: op.name)
 def test_an_untouched_form_gives_the_ops_example(op):
     job = CheckForm(op, [], typed(CheckForm(op, []))).job()
-    ours, example = (admit(parse_job(one), Limits(), ["cpu"]).case for one in (job, {"op": op.name}))
+    ours, example = (plan_job(parse_job(one), Limits(), ["cpu"]).case for one in (job, {"op": op.name}))
     assert ours.program == example.program
     assert all((ours.arrays()[name] == array).all() for name, array in example.arrays().items())
 

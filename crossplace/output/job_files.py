@@ -1,0 +1,65 @@
+"""Reading a job from a file, with the `.npy` files that it names."""
+
+from __future__ import annotations
+
+import base64
+import sys
+from pathlib import Path
+from typing import Any
+
+from crossplace.kernels.errors import Refused, within
+from crossplace.service.schemas.parsing import parse_json
+
+
+def job_sources(arguments: list[str], *, besides: Path | None) -> list[str]:
+    """A folder stands for the `.json` files in it, by name."""
+    sources = []
+    for argument in arguments:
+        if not argument or not Path(argument).is_dir():
+            sources.append(argument)
+            continue
+        files = sorted(path for path in Path(argument).glob("*") if path.suffix.lower() == ".json")
+        files = [
+            path for path in files if path.name[0] != "." and not (besides and path.resolve() == besides.resolve())
+        ]
+        if not files:
+            raise Refused("", f"the folder {argument} holds no job: no file in it ends in .json.")
+        sources += map(str, files)
+    return sources
+
+
+def read_job(source: str, max_bytes: int) -> dict[str, Any]:
+    """`source` is a path, or "-" for standard input. Each `file` tensor becomes an `npy` one."""
+    job = parse_json(sys.stdin.buffer.read() if source == "-" else _read(Path(source), max_bytes))
+    groups = {"inputs": job.get("inputs")} | {
+        f"recorded.{place}": given for place, given in _items(job.get("recorded"))
+    }
+    for field, tensors in groups.items():
+        for name, tensor in _items(tensors):
+            if isinstance(tensor, dict) and "file" in tensor:
+                with within(f"{field}.{name}.file"):
+                    _inline(tensor, Path(source).parent, max_bytes)
+    return job
+
+
+def _items(value: object) -> list[tuple[str, Any]]:
+    """What is not an object is left for the schema to refuse."""
+    return list(value.items()) if isinstance(value, dict) else []
+
+
+def _inline(tensor: dict[str, Any], folder: Path, max_bytes: int) -> None:
+    file = tensor.pop("file")
+    if not isinstance(file, str) or "\0" in file:
+        raise Refused("", "give the path of a .npy file, relative to the job file.")
+    if tensor.keys() & {"data", "shape", "npy"}:
+        raise Refused("", "give only one of file, data, shape and npy.")
+    tensor["npy"] = base64.b64encode(_read(folder / file, max_bytes)).decode()
+
+
+def _read(path: Path, max_bytes: int) -> bytes:
+    try:
+        if path.stat().st_size > max_bytes:
+            raise Refused("", f"{path} is past the limit of {max_bytes:,} bytes. Raise max_request_bytes.")
+        return path.read_bytes()
+    except OSError as error:
+        raise Refused("", f"cannot read {path}: {error.strerror}.") from None

@@ -1,0 +1,75 @@
+"""A sweep's result for a person to read, and its faults as files."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+
+from rich.text import Text
+
+from crossplace.output.terminal import console, printable, verdict_text
+from crossplace.service.reporting.faults import Fault, faults, headline
+from crossplace.service.schemas.sweep import SweepReport
+
+
+def print_sweep(report: SweepReport, saved: Mapping[int, list[Path]] | None = None) -> None:
+    """`saved` holds the files of each fault, and is None where none can be saved."""
+    out, found = console(), faults(report.findings)
+    for fault in found:
+        lead = fault.lead
+        out.print(verdict_text(lead.verdict), printable(f" {headline(fault)}"), soft_wrap=True)
+        if lead.verdict != "warn" and lead.smallest:
+            out.print(Text(printable(f"      smallest case: {lead.smallest}"), "dim"), soft_wrap=True)
+        if files := (saved or {}).get(lead.fault):
+            out.print(Text(printable(f"      {'  '.join(map(str, files))}"), "dim"), soft_wrap=True)
+
+    untested: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for cell in report.cells:
+        if cell.verdict == "skipped":
+            untested[cell.place, cell.detail].append(cell.op)
+    for (place, why), ops in itertools.islice(untested.items(), 12):
+        ops = list(dict.fromkeys(ops))
+        what = ", ".join(ops) if len(ops) < 4 else f"{len(ops)} ops"
+        out.print(verdict_text("skipped"), printable(f" {what} on {place}: {why}"), soft_wrap=True)
+    if len(untested) > 12:
+        out.print(verdict_text("skipped"), f" for {len(untested) - 12} more reasons, which --json lists")
+    if not report.cells:
+        out.print("Nothing was checked: no place has a kernel for any op in these dtypes.")
+
+    emulated = {cell.place for cell in report.cells if cell.emulated}
+    places = ", ".join(place + " (emulated)" * (place in emulated) for place in report.places)
+    counts = ", ".join(f"{count:,} {verdict}" for verdict, count in report.counts.items() if count) or "no results"
+    ending = f" {report.progress.cases:,} cases on {places}: {counts}"
+    out.print(
+        "\n" * bool(found or untested),
+        verdict_text(report.verdict or report.state),
+        printable(ending),
+        sep="",
+        soft_wrap=True,
+    )
+    if saved == {} and any(fault.lead.verdict != "warn" for fault in found):
+        out.print(Text("--save FOLDER writes a job and a pytest file for each fault.", "dim"))
+
+
+def save_faults(report: SweepReport, pytest_files: Mapping[int, str], folder: Path) -> dict[int, list[Path]]:
+    """No file is overwritten: a name that is taken gets the next number."""
+    saved: dict[int, list[Path]] = {}
+    for fault in faults(report.findings):
+        lead = fault.lead
+        job, test = _free_names(folder, fault)
+        job.write_text(json.dumps(lead.job) + "\n")
+        saved[lead.fault] = [job]
+        if lead.fault in pytest_files:
+            test.write_text(pytest_files[lead.fault], encoding="utf-8")
+            saved[lead.fault].append(test)
+    return saved
+
+
+def _free_names(folder: Path, fault: Fault) -> tuple[Path, Path]:
+    stem = re.sub(r"\W", "_", f"{fault.lead.op}_{fault.lead.place}_{fault.lead.verdict}", flags=re.ASCII)
+    pairs = ((folder / f"{stem}_{n}.json", folder / f"test_{stem}_{n}.py") for n in itertools.count(1))
+    return next(pair for pair in pairs if not any(path.exists() for path in pair))

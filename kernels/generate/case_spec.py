@@ -1,0 +1,118 @@
+"""From choices to a case. The op makes its own; layouts, frozen inputs and cotangents are added to every op."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from crossplace.kernels.caching import cached_property
+from crossplace.kernels.case import Case, Tensor
+from crossplace.kernels.declare import Op
+from crossplace.kernels.dtypes import INTEGERS
+from crossplace.kernels.errors import Refused
+from crossplace.kernels.generate.choices import Choice, Choices, Key
+from crossplace.kernels.generate.defaults import default_cases
+from crossplace.kernels.generate.values import COTANGENTS
+from crossplace.kernels.layouts import LAYOUTS, repeated
+from crossplace.kernels.primitives.matmul import depth_of
+from crossplace.kernels.program import Apply, Program, trace
+
+Background = Callable[[Choice], Any]  # decides what a spec leaves open
+FROZEN: Key = ("frozen", "inputs")
+OVERHEAD = 1000  # a primitive costs as much to start as to run on this many elements
+
+
+def plainest(choice: Choice) -> Any:
+    return choice.plainest
+
+
+@dataclass(frozen=True)
+class CaseSpec:
+    op: Op
+    dtype: str
+    order: int
+    seed: int = 0
+    decisions: Mapping[Key, Any] = field(default_factory=dict)
+    twice: bool = False  # run it again, to see whether the results repeat
+
+    def but(self, decisions: Mapping[Key, Any] | None = None, **fields: Any) -> CaseSpec:
+        return dataclasses.replace(self, decisions={**self.decisions, **(decisions or {})}, **fields)
+
+
+def outline(spec: CaseSpec, background: Background = plainest) -> Choices:
+    """The choices that need no tracing, which makes this cheap."""
+
+    def decide(choice: Choice) -> Any:
+        return choice.nearest(spec.decisions[choice.key] if choice.key in spec.decisions else background(choice))
+
+    c = Choices(decide, spec.seed, spec.dtype)
+    (spec.op.cases or default_cases(spec.op))(c)
+    slots = spec.op.slots_for(len(c.shapes))
+    for slot in slots:
+        c.choose("layout", slot.name, LAYOUTS)
+    movable = [slot.name for slot in slots if slot.kind == "differentiable"]
+    if spec.order and len(movable) > 1:
+        c.choose(*FROZEN, [part for n in range(len(movable)) for part in itertools.combinations(movable, n)])
+    return c
+
+
+class TracedCase:
+    """A case that is traced, so its cost is known, but whose values are drawn only by `case`."""
+
+    def __init__(self, spec: CaseSpec, background: Background = plainest) -> None:
+        op, c = spec.op, outline(spec, background)
+        attrs = {name: c.attrs.get(name, attribute.default) for name, attribute in op.attributes.items()}
+        if missing := [name for name, value in attrs.items() if value is inspect.Parameter.empty]:
+            raise Refused("op", f"{op.name} needs `example_attrs` or `cases` to give its attribute {missing[0]}")
+        inputs = tuple(
+            (slot.name, c.shapes[slot.name], "i" if spec.dtype in INTEGERS or op.holds_integers(slot, attrs) else "f")
+            for slot in op.slots_for(len(c.shapes))
+        )
+        step = Apply(op, tuple(name for name, *_ in inputs), (), tuple(attrs.items()))
+        frozen = frozenset(c.made[FROZEN][1] if FROZEN in c.made else ())
+        self.program = Program((step,), inputs, spec.order, None, frozen)  # type: ignore[arg-type]
+        self.traced = trace(self.program)
+        for name, node in list(self.traced.arguments.items())[len(inputs) :]:
+            c.floats(name, node.shape, COTANGENTS)
+            c.choose("layout", name, LAYOUTS)
+        self._makers = c.makers
+        self.choices = c.offered
+        self.spec = dataclasses.replace(spec, decisions=c.decisions)
+
+    @cached_property
+    def work(self) -> int:
+        """The elements that its primitives compute. Matrix products run faster for each term."""
+        return sum(node.size * (1 + depth_of(node) // 32) for node in self.traced.nodes)
+
+    @property
+    def cost(self) -> int:
+        return self.work + OVERHEAD * len(self.traced.nodes)
+
+    @property
+    def non_default(self) -> dict[Key, Any]:
+        return {key: value for key, value in self.spec.decisions.items() if value != self.choices[key].plainest}
+
+    def case(self) -> Case:
+        """Raises Refused if the op does not take the values, as when a stride of 0 spoils soft labels."""
+        tensors = {}
+        for name in self.traced.arguments:
+            values, layout = self._makers[name](), self.spec.decisions["layout", name]
+            if layout == "broadcast":  # in C order, as another process gets it: strides change a product's last bits
+                values = repeated(values).copy()
+            tensors[name] = Tensor.of(values, layout)
+        case = Case(self.program, self.spec.dtype, tensors)
+        case.check_requirements()
+        return case
+
+
+def drawn(traced_cases: Iterable[TracedCase]) -> Iterator[tuple[TracedCase, Case]]:
+    """Each with its case, less those whose values the op does not take."""
+    for traced_case in traced_cases:
+        try:
+            yield traced_case, traced_case.case()
+        except Refused:
+            continue

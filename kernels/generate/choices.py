@@ -1,0 +1,153 @@
+"""How an op declares its valid cases: as a function that makes named choices.
+
+A sweep forces each choice to each of its options in turn. A shrinker sets them back to their plainest, and
+those that it cannot are the trigger.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias, TypeVar
+
+import numpy as np
+
+from crossplace.kernels.dtypes import INTEGERS, cast
+from crossplace.kernels.generate import values
+from crossplace.kernels.graph import Array, Shape
+from crossplace.kernels.random import Fill, Stream
+
+Option = TypeVar("Option")
+ChoiceKind: TypeAlias = Literal["size", "rank", "attr", "relation", "values", "indices", "layout", "frozen"]
+Key: TypeAlias = tuple[ChoiceKind, str]
+
+
+RANK: Key = ("rank", "the number of axes")
+
+
+def axis_key(from_the_end: int) -> Key:
+    return "size", f"axis {-from_the_end}" if from_the_end > 1 else "the last axis"
+
+
+@dataclass(frozen=True)
+class Choice:
+    kind: ChoiceKind
+    name: str  # in words: "the last axis", "epsilon", "x"
+    options: Sequence[Any]  # plainest first; for a size, a range
+
+    @property
+    def key(self) -> Key:
+        return self.kind, self.name
+
+    @property
+    def plainest(self) -> Any:
+        return max(self.options[0], 1) if self.kind == "size" else self.options[0]
+
+    def nearest(self, wanted: Any) -> Any:
+        """`wanted` if it is on offer here, which may depend on earlier choices."""
+        if self.kind == "size":
+            return min(max(wanted, self.options[0]), self.options[-1])
+        return wanted if wanted in self.options else self.plainest
+
+
+class Choices:
+    def __init__(self, decide: Callable[[Choice], Any], seed: int, dtype: str) -> None:
+        self._decide, self.seed, self.dtype = decide, seed, dtype
+        self.made: dict[Key, tuple[Choice, Any]] = {}
+        self.attrs: dict[str, Any] = {}
+        self.shapes: dict[str, Shape] = {}
+        self.makers: dict[str, Callable[[], Array]] = {}  # lazy: most cases are sized up and never drawn
+
+    def choose(self, kind: ChoiceKind, name: str, options: Sequence[Option]) -> Option:
+        if (kind, name) not in self.made:
+            choice = Choice(kind, name, options)
+            self.made[kind, name] = choice, self._decide(choice)
+        chosen: Option = self.made[kind, name][1]
+        return chosen
+
+    @property
+    def offered(self) -> dict[Key, Choice]:
+        return {key: choice for key, (choice, _) in self.made.items()}
+
+    @property
+    def decisions(self) -> dict[Key, Any]:
+        return {key: value for key, (_, value) in self.made.items()}
+
+    def pick(self, name: str, options: Sequence[Option]) -> Option:
+        """One of `options`, of which the first is the plainest."""
+        return self.choose("relation", name, options)
+
+    def flag(self, statement: str) -> bool:
+        return self.pick(statement, (False, True))
+
+    def attr(self, name: str, options: Sequence[Option]) -> Option:
+        """Set an attribute. Put its default first."""
+        value = self.attrs[name] = self.choose("attr", name, options)
+        return value
+
+    def size(self, name: str, least: int = 0, most: int = 2**21) -> int:
+        return self.choose("size", name, range(least, most + 1))
+
+    def shape(self, ranks: Sequence[int] = (1, 2, 3, 4, 0), least: int = 0) -> Shape:
+        return tuple(self.size(axis_key(i)[1], least) for i in range(self.choose(*RANK, ranks), 0, -1))
+
+    def axis(self, shape: Shape, default: int = -1) -> int:
+        return self.attr("axis", list(dict.fromkeys([default, *range(-len(shape), len(shape))])))
+
+    def broadcast_pair(self, shape: Shape) -> tuple[Shape, Shape]:
+        """Two shapes that broadcast to this one."""
+        even, odd = (tuple(n if i % 2 == keep else 1 for i, n in enumerate(shape)) for keep in (0, 1))
+        smaller = {
+            "lacks the first axis": shape[1:],
+            "has only the last axis": shape[-1:],
+            "is 0-d": (),
+            "has size 1 on the last axis": (*shape[:-1], 1)[: len(shape)],
+            "has size 1 on the first axis": (1, *shape[1:])[: len(shape)],
+            "has size 1 on every other axis": odd,
+            "has size 1 on every axis": (1,) * len(shape),
+            "lacks an axis and has one of size 1": even[1:],
+        }
+        pairs = {"the shapes are equal": (shape, shape), "x and y broadcast each other": (even, odd)}
+        pairs |= {f"y {words}": (shape, small) for words, small in smaller.items()}
+        pairs |= {f"x {words}": (small, shape) for words, small in smaller.items()}
+        return pairs[self.pick("broadcasting", list(pairs))]
+
+    def tensor(self, slot: str, shape: Shape, make: Callable[[], Array]) -> None:
+        self.shapes[slot], self.makers[slot] = tuple(shape), make
+
+    def floats(
+        self,
+        slot: str,
+        shape: Shape,
+        families: Sequence[str] = values.FINITE,
+        into: Callable[[Array], Array] | None = None,
+    ) -> None:
+        """An input of one of these families of values, which `into` maps into the op's domain."""
+        seed, dtype = self.seed, self.dtype  # a maker that held `self` would make a cycle for the collector
+        if dtype in INTEGERS:
+            bound = int(np.iinfo(dtype).max)
+            fill = Fill("integers", -bound, bound)
+            return self.tensor(slot, shape, lambda: fill.draw(shape, dtype, seed, slot))
+        family = values.FAMILIES[self.choose("values", slot, families)]
+
+        def make() -> Array:
+            drawn = np.asarray(family(values.Sampler(Stream(seed, slot), tuple(shape), dtype)))
+            return cast(np.asarray(into(drawn) if into else drawn, np.float64), dtype)
+
+        return self.tensor(slot, shape, make)
+
+    def indices(self, slot: str, shape: Shape, high: int, special: int | None = None) -> None:
+        """An input of integers below `high`. `special` is a padding or ignored value."""
+        pattern = self.pattern(slot, () if special is None else ("special", "all special"))
+        self.tensor(slot, shape, lambda: values.indices(Stream(self.seed, slot), shape, high, pattern, [special or 0]))
+
+    def pattern(self, slot: str, more: Sequence[str] = ()) -> str:
+        return self.choose("indices", slot, (*values.PATTERNS, *more))
+
+
+def positive(x: Array) -> Array:
+    return np.where(x == 0, 1.0, np.maximum(np.abs(x), 1e-3 * np.fmax.reduce(np.abs(x), None, initial=0)))
+
+
+def nonzero(x: Array) -> Array:
+    return np.copysign(positive(x), x)

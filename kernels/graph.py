@@ -1,0 +1,205 @@
+"""The traced array: a node in a graph of primitives, which NumPy functions accept like any array."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from crossplace.kernels.errors import Refused
+
+Array: TypeAlias = Any  # a NumPy array, a CuPy array or a Node: the same NumPy calls work on all three
+Shape: TypeAlias = tuple[int, ...]
+Kind: TypeAlias = Literal["f", "i", "b"]
+
+NUMPY: dict[str, Callable[..., Any]] = {}  # what each NumPy function does to nodes; `numpy_api` fills it
+_METHODS = {"sum", "mean", "var", "std", "max", "min", "cumsum", "swapaxes", "squeeze", "ravel", "clip", "dot", "take"}
+
+
+@dataclass(frozen=True, eq=False)
+class Primitive:
+    """One step of arithmetic. `vjps[i](g, out, *args, **params)` is the cotangent of argument i."""
+
+    name: str
+    compute: Callable[..., Array]
+    vjps: tuple[Callable[..., Array] | None, ...] = ()
+
+    def vjp(self, position: int) -> Callable[..., Array] | None:
+        return self.vjps[position] if position < len(self.vjps) else None
+
+
+INPUT = Primitive("input", lambda name: name)
+LITERAL = Primitive("literal", lambda value: value)
+
+
+class Node(NDArrayOperatorsMixin):
+    __slots__ = ("args", "is_constant", "kind", "number", "params", "primitive", "shape")
+    _numbers = itertools.count()
+
+    def __init__(
+        self, primitive: Primitive, args: tuple[Node, ...], shape: Shape, kind: Kind, params: dict[str, Any]
+    ) -> None:
+        self.primitive, self.args, self.shape, self.kind, self.params = primitive, args, shape, kind, params
+        self.number = next(Node._numbers)  # above that of every argument
+        self.is_constant: bool = primitive is not INPUT and all(arg.is_constant for arg in args)
+
+    __hash__ = object.__hash__
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype({"f": np.float64, "i": np.int64, "b": np.bool_}[self.kind])
+
+    @property
+    def T(self) -> Array:
+        return NUMPY["transpose"](self)
+
+    def reshape(self, *shape: Any) -> Array:
+        return NUMPY["reshape"](self, shape[0] if len(shape) == 1 else shape)
+
+    def transpose(self, *axes: Any) -> Array:
+        return NUMPY["transpose"](self, axes[0] if len(axes) == 1 else axes or None)
+
+    def astype(self, dtype: Any) -> Array:
+        return NUMPY["astype"](self, dtype)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _METHODS:
+            return partial(NUMPY[name], self)
+        if not name.startswith("_") and hasattr(np.ndarray, name):
+            raise unsupported(f"ndarray.{name}")
+        raise AttributeError(name)
+
+    def __getitem__(self, key: Any) -> Array:
+        return NUMPY["getitem"](self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise unsupported("assignment to an element (use np.where)")
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Array]:
+        return (self[i] for i in range(len(self)))
+
+    def __float__(self) -> float:
+        return float(self.known())
+
+    def __bool__(self) -> bool:
+        return bool(self.known())
+
+    def known(self) -> Any:
+        """The value of a node that depends on attributes alone, so that a formula may branch on it."""
+        if not self.is_constant:
+            raise unsupported("a Python `if`, `float()` or `math` call on a tensor's values (use np.where, np.exp…)")
+        return self.primitive.compute(*(arg.known() for arg in self.args), **self.params)
+
+    def __array__(self, *args: Any, **kwargs: Any) -> Any:
+        raise unsupported("np.array or np.asarray of a tensor (use it as it is, or np.stack)")
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("out") and kwargs["out"][0] is args[0]:
+            del kwargs["out"]  # `x += y` binds x to a new node
+        if method != "__call__" or kwargs or ufunc.__name__ not in NUMPY:
+            suffix = f"({', '.join(f'{key}=' for key in kwargs)})" if kwargs else ""
+            raise unsupported(f"np.{ufunc.__name__}{'' if method == '__call__' else '.' + method}{suffix}")
+        return NUMPY[ufunc.__name__](*args)
+
+    def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, kwargs: Any) -> Any:
+        if function.__name__ not in NUMPY or function.__module__ != "numpy":
+            raise unsupported(f"{function.__module__.replace('numpy', 'np')}.{function.__name__}")
+        return NUMPY[function.__name__](*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<{self.primitive.name} {list(self.shape)}>"
+
+
+def unsupported(call: str) -> Refused:
+    return Refused("op", f"a formula cannot use {call}")
+
+
+_made: ContextVar[dict[Any, Node]] = ContextVar("made")
+_most: ContextVar[float] = ContextVar("most")
+
+
+@contextmanager
+def tracing(most_nodes: float = math.inf) -> Iterator[None]:
+    """Inside, the same primitive on the same arguments gives the same node."""
+    made, most = _made.set({}), _most.set(most_nodes)
+    try:
+        yield
+    finally:
+        _made.reset(made)
+        _most.reset(most)
+
+
+def make(primitive: Primitive, args: Iterable[Node], result: Shape, kind: Kind, /, **params: Any) -> Node:
+    args, made = tuple(args), _made.get()
+    key = (primitive, tuple(arg.number for arg in args), kind, *params.values())
+    node = made.get(key)
+    if node is None:
+        if len(made) >= _most.get():
+            raise Refused("program", f"its derivatives pass the limit of {_most.get():,} primitives (max_graph_size)")
+        node = made[key] = Node(primitive, args, result, kind, params)
+    return node
+
+
+def placeholder(name: str, shape: Shape, kind: Kind = "f") -> Node:
+    return Node(INPUT, (), shape, kind, {"name": name})
+
+
+def as_node(value: Any) -> Node:
+    if isinstance(value, Node):
+        return value
+    array = np.asarray(value)
+    kind: Kind = "b" if array.dtype.kind == "b" else "i" if array.dtype.kind in "iu" else "f"
+    if array.ndim:
+        return Node(LITERAL, (), array.shape, kind, {"value": array})
+    return make(LITERAL, (), (), kind, value=array.item())
+
+
+def ancestors(nodes: Iterable[Node]) -> list[Node]:
+    """These nodes and all that they need, each after its arguments."""
+    found: dict[int, Node] = {}
+    waiting = list(nodes)
+    while waiting:
+        node = waiting.pop()
+        if node.number not in found:
+            found[node.number] = node
+            waiting.extend(node.args)
+    return [found[number] for number in sorted(found)]
+
+
+Value = TypeVar("Value")
+
+
+def walk(results: Mapping[str, Node], step: Callable[[Node, list[Value]], Value]) -> dict[str, Value]:
+    """Interpret a graph, letting go of each value after its last use."""
+    nodes = ancestors(results.values())
+    uses = Counter(arg.number for node in nodes for arg in node.args)
+    uses.update(node.number for node in results.values())
+    values: dict[int, Value] = {}
+    with np.errstate(all="ignore"):
+        for node in nodes:
+            values[node.number] = step(node, [values[arg.number] for arg in node.args])
+            for arg in node.args:
+                uses[arg.number] -= 1
+                if not uses[arg.number]:
+                    del values[arg.number]
+    return {name: values[node.number] for name, node in results.items()}

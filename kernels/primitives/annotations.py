@@ -1,0 +1,72 @@
+"""Primitives that leave a value as it is and say something about it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from crossplace.kernels.graph import Array, Node, Primitive, as_node, make
+
+
+@dataclass(frozen=True, eq=False)
+class Mark(Primitive):
+    pass
+
+
+def _itself(x: Array, *_: Array, **__: Any) -> Array:
+    return x
+
+
+STOP_GRADIENT = Mark("constant", _itself)
+PIVOT = Mark("pivot", _itself)
+CUSTOM_VJP = Mark("custom", _itself, (None, lambda g, y, value, x, rule: rule(g)))
+STORE = Mark("store", _itself, (lambda g, y, x, tag: store(g),))
+
+
+def stop_gradient(x: Array) -> Array:
+    """x, with no gradient through it."""
+    return make(STOP_GRADIENT, [x], x.shape, x.kind) if isinstance(x, Node) and x.kind == "f" else x
+
+
+def pivot(x: Array) -> Array:
+    """A value that cancels out of the result, such as softmax's shift: it has no gradient and adds no error."""
+    return make(PIVOT, [x], x.shape, x.kind)
+
+
+def custom_vjp(value: Array, x: Array, rule: Callable[[Array], Array]) -> Array:
+    """`value`, a function of x alone, whose VJP is `rule(g)`: the backward formula that real kernels use."""
+    return make(CUSTOM_VJP, [stop_gradient(value), x], value.shape, "f", rule=rule)
+
+
+def store(x: Node, tag: object = None) -> Node:
+    """x as written to memory, in the job's dtype. Stores with different tags are different nodes."""
+    return make(STORE, [x], x.shape, x.kind, tag=tag)
+
+
+@dataclass(frozen=True)
+class Requirement:
+    holds: Node
+    values: Node
+    slot: str
+    message: str
+
+
+_requirements: ContextVar[list[Requirement]] = ContextVar("requirements")
+
+
+@contextmanager
+def collecting_requirements() -> Iterator[list[Requirement]]:
+    found: list[Requirement] = []
+    token = _requirements.set(found)
+    try:
+        yield found
+    finally:
+        _requirements.reset(token)
+
+
+def require(holds: Array, values: Array, slot: str, message: str) -> None:
+    """Refuse any case in which `holds` is false for an element of `values`, before a place sees it."""
+    _requirements.get().append(Requirement(as_node(holds), as_node(values), slot, message))

@@ -1,0 +1,46 @@
+"""x"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from crossplace.kernels.graph import Array, Node, as_node, make
+from crossplace.kernels.primitives.reductions import (
+    TILE,
+    Summing,
+)
+from crossplace.kernels.primitives.shapes import Move
+
+
+def _scatter(x: Array, index: Array, rows: int, tile: int = TILE) -> Array:
+    row = x.shape[index.ndim :]
+    x, index = x.reshape((index.size, *row)), index.reshape(-1)
+    if index.size > tile and int(np.bincount(index).max()) > tile:
+        half = index.size // 2
+        return _scatter(x[:half], index[:half], rows, tile) + _scatter(x[half:], index[half:], rows, tile)
+    out = np.zeros_like(x, shape=(rows, *row), order="C")
+    if x.size:
+        # ufunc.at is only fast on one axis.
+        across = np.cumsum(np.ones_like(index, shape=math.prod(row))) - 1
+        np.add.at(out.reshape(-1), (index[:, None] * across.size + across).reshape(-1), x.reshape(-1))
+    return out
+
+
+TAKE = Move("take", lambda x, index: x[index], (lambda g, y, x, index: scatter(g, index, len(x)),), copies=True)
+
+
+SCATTER = Summing("scatter", _scatter, (lambda g, y, x, index, rows: take(g, index),))
+
+
+def take(x: Node, index: Array) -> Node:
+    """The rows of x at `index`, which must be in range and not negative."""
+    index = as_node(index)
+    return make(TAKE, [x, index], (*index.shape, *x.shape[1:]), x.kind)
+
+
+def scatter(x: Node, index: Array, rows: int) -> Node:
+    """`rows` rows of zeros, with the rows of x added at `index`."""
+    index = as_node(index)
+    return make(SCATTER, [x, index], (rows, *x.shape[index.ndim :]), "f", rows=rows)

@@ -1,0 +1,77 @@
+"""Random tensors that are the same on every machine and in every release.
+
+NumPy promises that only for a bit generator's raw output, and maths libraries differ in their last bit. So
+this module uses raw bits, and only the operations that IEEE 754 defines exactly. Its results must never change.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from crossplace.kernels.dtypes import INTEGERS, cast, numpy_dtype
+from crossplace.kernels.graph import Array, Shape
+
+_CHUNK = 2**16  # keeps the temporaries in cache
+
+
+class Stream:
+    """The random numbers of one seed and one name."""
+
+    def __init__(self, seed: int, name: str) -> None:
+        digest = hashlib.sha256(f"{seed}:{name}".encode()).digest()
+        self._bits = np.random.PCG64(int.from_bytes(digest[:16], "little"))
+
+    def unit(self, count: int) -> Array:
+        """Uniform on [0, 1)."""
+        return (self._bits.random_raw(count) >> np.uint64(11)) * 2.0**-53
+
+    def integers(self, count: int, low: int, high: int) -> Array:
+        offsets = self._bits.random_raw(count) % np.uint64(min(high - low, 2**64 - 1))
+        return (offsets + np.uint64(low % 2**64)).view(np.int64)
+
+    def normal(self, count: int) -> Array:
+        """Box and Muller's method."""
+        radius, angle = self.unit(2 * count).reshape(count, 2).T
+        return np.sqrt(np.abs(2 * _log(1 - radius))) * _sin(math.pi * (angle - 0.5))
+
+
+def _log(x: Array) -> Array:
+    fraction, exponent = np.frexp(x)
+    z = (fraction - 1) / (fraction + 1)
+    return exponent * 0.6931471805599453 + 2 * z * np.polyval([1 / k for k in range(25, 0, -2)], z * z)
+
+
+def _sin(x: Array) -> Array:
+    return x * np.polyval([(-1) ** k / math.factorial(2 * k + 1) for k in range(9, -1, -1)], x * x)
+
+
+@dataclass(frozen=True)
+class Fill:
+    """uniform and integers run from `first` up to `second`; normal has that mean and deviation."""
+
+    kind: Literal["uniform", "normal", "constant", "integers"] = "uniform"
+    first: float = -1
+    second: float = 1
+
+    def draw(self, shape: Shape, dtype: str, seed: int, name: str) -> Array:
+        out = np.empty(math.prod(shape), numpy_dtype(dtype))
+        stream = Stream(seed, name)
+        for start in range(0, out.size, _CHUNK):
+            out[start : start + _CHUNK] = cast(self._values(stream, min(_CHUNK, out.size - start), dtype), dtype)
+        return out.reshape(shape)
+
+    def _values(self, stream: Stream, count: int, dtype: str) -> Array:
+        match self.kind:
+            case "uniform":
+                return self.first + (float(self.second) - self.first) * stream.unit(count)
+            case "normal":
+                return self.first + self.second * stream.normal(count)
+            case "integers":
+                return stream.integers(count, int(self.first), int(self.second))
+            case "constant":
+                return np.full(count, self.first, np.int64 if dtype in INTEGERS else np.float64)

@@ -1,0 +1,35 @@
+"""Reverse-mode differentiation. A derivative is a graph too, so every order comes from this one function."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from crossplace.kernels.graph import Node, ancestors, as_node
+from crossplace.kernels.primitives.reductions import sum_to
+from crossplace.kernels.primitives.shapes import zeros
+
+
+def vjp(outputs: Sequence[Node], cotangents: Sequence[Node], wrt: Sequence[Node]) -> list[Node]:
+    """The gradient of Σ cotangent·output for each of `wrt`, which may be intermediates."""
+    nodes = ancestors(outputs)
+    live = {node.number for node in wrt}
+    for node in nodes:
+        if node.kind == "f" and any(arg.number in live and node.primitive.vjp(i) for i, arg in enumerate(node.args)):
+            live.add(node.number)
+
+    gradients: dict[int, Node] = {}
+
+    def give(node: Node, g: Node) -> None:
+        g = sum_to(g, node.shape)
+        gradients[node.number] = as_node(gradients[node.number] + g) if node.number in gradients else g
+
+    for output, cotangent in zip(outputs, cotangents, strict=True):
+        if output.number in live:
+            give(output, cotangent)
+    for node in reversed(nodes):
+        if node.number not in gradients:
+            continue
+        for position, arg in enumerate(node.args):
+            if arg.number in live and (rule := node.primitive.vjp(position)):
+                give(arg, rule(gradients[node.number], node, *node.args, **node.params))
+    return [gradients[node.number] if node.number in gradients else zeros(node.shape) for node in wrt]

@@ -1,0 +1,227 @@
+"""From a job to a plan: every name resolved, every shape fitted and every limit checked, before anything runs."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from crossplace.kernels.budget.relaxations import causes
+from crossplace.kernels.case import Case, Tensor
+from crossplace.kernels.dtypes import INTEGERS
+from crossplace.kernels.errors import Refused, unknown, within
+from crossplace.kernels.primitives.matmul import depth_of
+from crossplace.kernels.program import Program, TracedProgram, trace
+from crossplace.service.check.inputs import check_size, read_tensor
+from crossplace.service.check.resolve import ResolvedJob, resolve_job
+from crossplace.service.comparator.criteria import Criteria, FixedRule
+from crossplace.service.config import Limits
+from crossplace.service.schemas.job import Job, TensorSpec
+from crossplace.workers.registry import RESERVED, place_name
+
+
+@dataclass(frozen=True)
+class Plan:
+    job: Job
+    op: str
+    case: Case  # tensors in `each_step` still have the step as their first axis
+    places: list[str] | None
+    recorded: dict[str, dict[str, Tensor]]
+    criteria: Criteria
+    carry: dict[str, str]
+    each_step: frozenset[str]
+    after: tuple[Case, ...] = ()
+
+    @property
+    def dtype(self) -> str:
+        return self.case.dtype
+
+    @property
+    def order(self) -> int:
+        return self.case.program.order
+
+    def at_step(self, step: int) -> Case:
+        tensors = dict(self.case.tensors)
+        for name in self.each_step:
+            tensors[name] = Tensor.of(tensors[name].array()[step, ...], tensors[name].layout)
+        return Case(self.case.program, self.dtype, tensors)
+
+
+def plan_job(job: Job, limits: Limits, known: Iterable[str]) -> Plan:
+    """`known` are the places that the job may name."""
+    resolved = resolve_job(job, limits)
+    tensors = {name: _read(job, name, spec, resolved.dtype_of(name), limits) for name, spec in resolved.inputs.items()}
+    each_step = frozenset(resolved.input_names(job.each_step, "each_step"))
+    for name in each_step:
+        if tensors[name].shape[:1] != (job.steps,):
+            raise Refused(f"inputs.{name}", f"is in each_step, so its shape must start with steps, {job.steps}")
+
+    program = _program(job, resolved, tensors, each_step, limits)
+    traced = trace(program, limits.max_graph_size)
+    _check_cost(traced, job, limits)
+    tensors |= _cotangents(job, resolved, traced, limits)
+    names = list(known)
+    places = None if job.places is None else named_places(job.places, "places", names)
+    plan = Plan(
+        job,
+        resolved.op.name if resolved.op else "program",
+        Case(program, job.dtype, tensors),
+        places,
+        _recorded(job, resolved, traced, names if places is None else places, limits),
+        _criteria(job, resolved, traced, names),
+        _carry(job, resolved, traced),
+        each_step,
+        tuple(_earlier(job, limits, names)),
+    )
+    if program.opaque and (job.steps > 1 or plan.criteria.against not in ("reference", "numeric")):
+        raise Refused("op", "an op with no formula is checked against its own numeric gradient, one step at a time")
+    if places == [] and not plan.recorded:
+        raise Refused("places", "is empty and nothing is recorded, so nothing would be checked")
+    for step in range(job.steps if each_step and traced.requirements else 1):
+        (plan.at_step(step) if traced.requirements else plan.case).check_requirements()
+    return plan
+
+
+def _earlier(job: Job, limits: Limits, known: list[str]) -> Iterator[Case]:
+    for number, earlier in enumerate(job.after):
+        with within(f"after.{number}"):
+            if earlier.after or earlier.steps > 1:
+                raise Refused("", "is one call, so it can have no `after` or `steps` of its own")
+            yield plan_job(earlier, limits, known).at_step(0)
+
+
+def _read(job: Job, name: str, spec: TensorSpec, dtype: str, limits: Limits) -> Tensor:
+    with within(f"inputs.{name}"):
+        return read_tensor(spec, dtype, (job.seed, name), limits)
+
+
+def _program(
+    job: Job, resolved: ResolvedJob, tensors: dict[str, Tensor], each_step: frozenset[str], limits: Limits
+) -> Program:
+    inputs = tuple(
+        (name, tensor.shape[name in each_step :], "i" if tensor.dtype in INTEGERS else "f")
+        for name, tensor in tensors.items()
+    )
+    frozen = frozenset(resolved.input_names(job.no_grad_set, "no_grad_set"))
+    program = Program(resolved.steps, inputs, 0, resolved.fetch, frozen)  # type: ignore[arg-type]
+    if job.output_names is not None:
+        there = list(trace(program, limits.max_graph_size).results)
+        wanted = {resolved.tensor_name(name, there, "output_names", "result") for name in job.output_names}
+        if not wanted:
+            raise Refused("output_names", f"is empty, so nothing would be checked. Choose from: {', '.join(there)}.")
+        program = dataclasses.replace(program, fetch=tuple(name for name in there if name in wanted))
+    if job.order is None and resolved.op:
+        try:
+            trace(dataclasses.replace(program, order=1), limits.max_graph_size)
+        except Refused as refusal:
+            if refusal.field == "order":
+                return program
+        return dataclasses.replace(program, order=1)
+    return dataclasses.replace(program, order=job.order or 0)
+
+
+def _check_cost(traced: TracedProgram, job: Job, limits: Limits) -> None:
+    with within("inputs"):
+        for shape in dict.fromkeys(node.shape for node in traced.nodes):
+            check_size(tuple(n for n in shape if n != 1), limits, "they give a tensor whose ")
+    elements = sum(node.size for node in (*traced.arguments.values(), *traced.results.values()))
+    arithmetic = sum(node.size * depth_of(node) for node in traced.nodes)
+    runs = job.steps * job.repeat
+    for field, amount, what, setting in (
+        ("steps", runs, "runs (steps × repeat)", "max_runs"),
+        ("inputs", elements, "elements in inputs and results", "max_total_elements"),
+        ("inputs", arithmetic * runs, "operations", "max_arithmetic"),
+    ):
+        if amount > (limit := getattr(limits, setting)):
+            raise Refused(field, f"{amount:,} {what} pass the limit of {limit:,} ({setting})")
+
+
+def _cotangents(job: Job, resolved: ResolvedJob, traced: TracedProgram, limits: Limits) -> dict[str, Tensor]:
+    names = [name for derivative in traced.derivatives for name in derivative.cotangents]
+    what = f"cotangent at order {len(traced.derivatives) - 1}"
+    given = {resolved.tensor_name(key, names, f"inputs.{key}", what): spec for key, spec in resolved.cotangents.items()}
+    tensors = {}
+    for name in names:
+        shape = traced.arguments[name].shape
+        tensors[name] = _read(job, name, given.get(name) or TensorSpec(shape=list(shape)), job.dtype, limits)
+        if tensors[name].shape != shape:
+            raise Refused(f"inputs.{name}", f"has shape {list(tensors[name].shape)}, but its result has {list(shape)}")
+    return tensors
+
+
+def named_places(names: Iterable[str], field: str, known: list[str]) -> list[str]:
+    with within(field):
+        return list(dict.fromkeys(place_name(name, known) for name in names))
+
+
+def _recorded(
+    job: Job, resolved: ResolvedJob, traced: TracedProgram, run: list[str], limits: Limits
+) -> dict[str, dict[str, Tensor]]:
+    found: dict[str, dict[str, Tensor]] = {}
+    for place, results in job.recorded.items():
+        if place in (*run, *RESERVED):
+            raise Refused(f"recorded.{place}", f"that name is taken: call it {place}_recorded, say")
+        if not results or job.steps > 1:
+            why = "cannot be restarted from each step's state: post a job for each step" if results else "has no tensor"
+            raise Refused(f"recorded.{place}", why)
+        found[place] = {}
+        for key, spec in results.items():
+            with within(f"recorded.{place}.{key}"):
+                name = resolved.tensor_name(
+                    key, list(traced.results), "", f"result up to order {len(traced.derivatives) - 1}"
+                )
+                integers = traced.results[name].kind == "i" and job.dtype not in INTEGERS
+                dtype = spec.dtype or ("int64" if integers else job.dtype)
+                found[place][name] = read_tensor(spec, dtype, (job.seed, name), limits, as_is=spec.dtype is None)
+    total = sum(math.prod(tensor.shape) for results in found.values() for tensor in results.values())
+    if total > limits.max_total_elements:
+        raise Refused("recorded", f"{total:,} elements pass the limit of {limits.max_total_elements:,}")
+    return found
+
+
+def _criteria(job: Job, resolved: ResolvedJob, traced: TracedProgram, known: list[str]) -> Criteria:
+    left_out: set[str] = set()
+    if job.inputs_to_check is not None:
+        checked = resolved.input_names(job.inputs_to_check, "inputs_to_check")
+        with_gradient = {name for derivative in traced.derivatives for name in derivative.wrt.values()}
+        if job.order != 0 and (bare := [name for name in checked if name not in with_gradient]):
+            raise Refused("inputs_to_check", f"{bare[0]} has no gradient here: it is frozen, or the op gives it none")
+        left_out = set(resolved.inputs) - set(checked)
+    against = job.against if job.against in job.recorded else job.against.strip().lower()
+    if against not in ("reference", "numeric", *job.recorded):
+        (against,) = named_places([against], "against", known)
+    if against == "numeric" and len(traced.derivatives) == 1:
+        raise Refused("against", "numeric checks gradients, so order must be 1 or more")
+    fixed = (job.max_relative_error, job.atol, job.rtol)
+    return Criteria(
+        ignored=frozenset(
+            name for derivative in traced.derivatives for name, wrt in derivative.wrt.items() if wrt in left_out
+        ),
+        against=against,
+        delta=job.numeric_grad_delta,
+        rule=FixedRule(*fixed) if any(limit is not None for limit in fixed) else None,
+        allow=allowed_causes(job.allow),
+        require=frozenset(named_places([name for name in job.require if name not in job.recorded], "require", known)),
+        in_place=job.in_place,
+    )
+
+
+def allowed_causes(typed: Iterable[str]) -> frozenset[str]:
+    allow = frozenset(cause.strip().lower() for cause in typed)
+    for cause in allow - set(causes()):
+        raise unknown("allow", "cause of a warning", cause, causes())
+    return allow
+
+
+def _carry(job: Job, resolved: ResolvedJob, traced: TracedProgram) -> dict[str, str]:
+    if job.carry is None:
+        carry = {name: f"{name}_out" for name in resolved.inputs if f"{name}_out" in traced.results and job.steps > 1}
+    else:
+        results = [resolved.tensor_name(name, list(traced.results), "carry", "result") for name in job.carry.values()]
+        carry = dict(zip(resolved.input_names(job.carry, "carry"), results))
+    for name, result in carry.items():
+        old, new = traced.arguments[name], traced.results[result]
+        if old.shape != new.shape or old.kind != "f" or new.kind != "f":
+            raise Refused("carry", f"{result} cannot replace {name}: both must be floats of shape {list(old.shape)}")
+    return carry

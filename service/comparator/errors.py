@@ -1,0 +1,138 @@
+"""How far a tensor is from what was expected."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from crossplace.kernels.caching import cached_property
+from crossplace.kernels.dtypes import INTEGERS, format_of
+from crossplace.kernels.graph import Array
+from crossplace.service.comparator.criteria import FixedRule
+from crossplace.service.schemas.report import Worst
+
+
+def peak(x: Array) -> float:
+    return float(x.max()) if x.size else 0.0
+
+
+def paddle_scale(want: Array, dtype: str) -> Array:
+    """What Paddle's OpTest divides an error by to call it relative."""
+    size = np.abs(want)
+    if dtype != "float64":
+        return np.where(size < 1e-3, 1.0, size)
+    return np.where(size < 1e-10, 1e-3, size * np.where(size <= 1e-8, 1e4, np.where(size <= 1e-6, 1e2, 1.0)))
+
+
+def distance(got: Array, want: Array, dtype: str) -> Array:
+    """|got − want|: 0 where both are NaN or the same infinity, and infinite where only one is."""
+    if dtype in INTEGERS:
+        return np.where(got == want, 0.0, np.maximum(np.abs(got.astype(np.float64) - want), 1.0))
+    error = np.abs(np.subtract(got, want, dtype=np.float64) if got.itemsize > 2 else got.astype(np.float64) - want)
+    if np.isfinite(peak(error)):
+        return error
+    got = got.astype(np.float64)
+    overflows = np.isinf(got) & (want * np.sign(got) > format_of(dtype).largest)
+    return np.where(overflows | (np.isnan(got) & np.isnan(want)), 0.0, np.where(np.isnan(error), np.inf, error))
+
+
+def relative(error: Array, want: Array, dtype: str) -> Array:
+    scale = paddle_scale(want, dtype)
+    return error / (scale if np.isfinite(peak(scale)) else np.where(np.isfinite(scale), scale, 1.0))
+
+
+def gap(got: Array, want: Array, dtype: str) -> tuple[float, float]:
+    """The largest relative and absolute error."""
+    with np.errstate(all="ignore"):
+        want = want if dtype in INTEGERS else want.astype(np.float64)
+        error = distance(got, want, dtype)
+        return peak(relative(error, want, dtype)), peak(error)
+
+
+@dataclass(frozen=True, eq=False)
+class Measure:
+    """Use it under np.errstate(all="ignore")."""
+
+    got: Array
+    want: Array
+    budget: Array
+    dtype: str
+    gradient: bool = False  # where a gradient is NaN, any value will do
+
+    @cached_property
+    def _ordinary(self) -> bool:
+        return bool(np.isfinite(peak(self.budget)) and np.isfinite(peak(np.abs(self.want))))
+
+    @cached_property
+    def unjudged(self) -> Array:
+        """A mask, or False for none."""
+        if self._ordinary:
+            return np.False_
+        must_overflow = np.isinf(self.budget) & (np.abs(self.want) > format_of(self.dtype).largest)
+        unbounded = ~np.isfinite(self.budget) & ~must_overflow
+        return unbounded | np.isnan(self.want) if self.gradient else unbounded
+
+    @cached_property
+    def error(self) -> Array:
+        error = distance(self.got, self.want, self.dtype)
+        if np.isinf(peak(error)) and self.dtype not in INTEGERS:
+            # Within its budget of the largest number, a result may round to infinity.
+            reach = self.want * np.sign(self.got.astype(np.float64)) + np.nan_to_num(self.budget, posinf=0.0)
+            error = np.where(np.isinf(self.got) & (reach > format_of(self.dtype).largest), 0.0, error)
+        return error if self._ordinary else np.where(self.unjudged, 0.0, error)
+
+    @cached_property
+    def ratios(self) -> Array:
+        budget = self.budget if self._ordinary else np.where(np.isfinite(self.budget), self.budget, 0.0)
+        return np.fmax(self.error / budget, 0.0)  # 0/0 is an exact match
+
+    @cached_property
+    def ratio(self) -> float:
+        return peak(self.ratios)
+
+    @cached_property
+    def zero_ratio(self) -> float:
+        """The ratio that an all-zero result would get."""
+        if self._ordinary:
+            return peak(np.fmax(np.abs(self.want) / self.budget, 0.0))
+        return Measure(np.zeros_like(self.want), self.want, self.budget, self.dtype, self.gradient).ratio
+
+    @property
+    def blind(self) -> bool:
+        return self.zero_ratio <= 1 and bool(self.want.any())
+
+    @property
+    def count_unjudged(self) -> int:
+        return int(self.unjudged.sum())
+
+    @property
+    def max_absolute_error(self) -> float:
+        return peak(self.error)
+
+    @property
+    def max_relative_error(self) -> float:
+        return peak(relative(self.error, self.want, self.dtype))
+
+    @property
+    def worst(self) -> Worst | None:
+        if not self.want.size:
+            return None
+        at = np.unravel_index(int(self.ratios.argmax()), self.want.shape)
+        number = int if self.dtype in INTEGERS else float
+        return Worst(
+            index=[int(i) for i in at],
+            got=number(self.got[at]),
+            want=number(self.want[at]),
+            budget=float(self.budget[at]),
+        )
+
+
+def obeys(rule: FixedRule, got: Array, want: Array, dtype: str) -> bool:
+    error = distance(got, want, dtype)
+    if rule.max_relative_error is not None and peak(relative(error, want, dtype)) > rule.max_relative_error:
+        return False
+    if rule.atol is None and rule.rtol is None:
+        return True
+    size = np.where(np.isfinite(want), np.abs(want), 0.0)
+    return bool((error <= (rule.atol or 0) + (rule.rtol or 0) * size).all())

@@ -1,0 +1,67 @@
+"""A case written down as a job, so that someone else can run it."""
+
+from __future__ import annotations
+
+import base64
+import io
+import json
+from typing import Any
+
+import numpy as np
+
+from crossplace.kernels.case import Case, Tensor
+from crossplace.kernels.dtypes import INTEGERS, cast
+from crossplace.kernels.graph import Array
+from crossplace.service.schemas.report import strict_number
+
+READABLE = 64  # elements; a larger tensor is written as a .npy file
+
+
+def case_to_job(case: Case) -> dict[str, Any]:
+    """A job for a single op whose inputs are exactly the case's."""
+    step = case.program.single
+    assert step is not None
+    job: dict[str, Any] = {"op": step.op.name, "dtype": case.dtype, "order": case.program.order}
+    if attrs := {name: value for name, value in step.attrs.items() if value != step.op.attributes[name].default}:
+        job["attrs"] = json.loads(json.dumps(attrs))
+    if case.program.frozen:
+        job["no_grad_set"] = sorted(case.program.frozen)
+    return job | {"inputs": {name: _spec(tensor) for name, tensor in case.tensors.items()}}
+
+
+def _spec(tensor: Tensor) -> Any:
+    values, fill = tensor.array(), tensor.fill
+    spec: dict[str, Any]
+    if 0 < values.size <= READABLE:
+        spec = {"data": shortest(values)}
+    elif not values.size:
+        spec = {"shape": list(tensor.shape), "fill": "constant", "value": 0}
+    elif fill and fill.kind == "constant":
+        spec = {"shape": list(tensor.shape), "fill": "constant", "value": fill.first}
+    elif fill and fill.kind == "uniform" and tensor.key[0] == 0:
+        spec = {"shape": list(tensor.shape), "low": fill.first, "high": fill.second}
+    else:
+        spec = {"npy": base64.b64encode(npy_bytes(values)).decode()}
+    if tensor.layout != "contiguous":
+        return spec | {"layout": tensor.layout}
+    return spec.get("data", spec)
+
+
+def npy_bytes(values: Array) -> bytes:
+    """.npy cannot name bfloat16, and float32 holds each of its values."""
+    file = io.BytesIO()
+    dtype = np.float32 if values.dtype.name == "bfloat16" else None
+    np.save(file, np.asarray(values, dtype, order="C"), allow_pickle=False)
+    return file.getvalue()
+
+
+def shortest(values: Array) -> Any:
+    """A nested list of the shortest decimals that round to these values."""
+    if values.dtype.name in INTEGERS:
+        return values.tolist()
+
+    def decimal(value: float) -> float | str:
+        near = (float(f"{value:.{digits}g}") for digits in range(1, 18))
+        return strict_number(next((x for x in near if float(cast(np.array(x), values.dtype.name)) == value), value))
+
+    return np.array([decimal(float(value)) for value in values.flat], object).reshape(values.shape).tolist()

@@ -1,0 +1,101 @@
+"""A result as a pytest file. For a NumPy kernel file it needs nothing of ours."""
+
+from __future__ import annotations
+
+import base64
+import pprint
+import textwrap
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from crossplace.kernels.case import Case, Tensor
+from crossplace.kernels.graph import Array
+from crossplace.kernels.layouts import storage
+from crossplace.service.check.plan import Plan
+from crossplace.service.comparator.oracle import Oracle
+from crossplace.service.reporting.job_files import READABLE, npy_bytes, shortest
+from crossplace.service.schemas.report import Result
+from crossplace.workers.kernel_files.base import SUFFIXES, calling_convention
+
+_TEMPLATES = Path(__file__).with_name("templates")
+
+
+def pytest_file(plan: Plan, result: Result, kernel_file: str | None) -> str:
+    """Users' text goes in only through `repr`."""
+    case = plan.at_step(0)
+    about = f"FOUND = {f'{plan.op} on {result.place}, {plan.dtype}, {result.tensor}: {result.detail}'!r}\n"
+    simple = bool(case.program.single and not case.program.opaque and plan.job.steps == 1 and result.tensor)
+    simple = simple and plan.criteria.against == "reference" and not plan.criteria.rule and result.cause != "hang"
+    if not (
+        simple and kernel_file and kernel_file.lower().endswith(".py") and result.ran.get("arrays", "numpy") == "numpy"
+    ):
+        job = plan.job.model_dump(mode="json", exclude_defaults=True)
+        places = [] if result.place in plan.recorded else ["--place", kernel_file or result.place]
+        formula = case.program.single and case.program.single.op.source
+        places += ["--place", formula[0]] if formula and formula[0] != kernel_file else []
+        return _filled("with_crossplace", f"{about}PLACE = {places!r}\nJOB = {pprint.pformat(job, sort_dicts=False)}")
+
+    earlier = [_call(before, order) for before in plan.after for order in range(before.program.order + 1)]
+    earlier += [_call(case, order) for order in range(result.order)]
+    want, budget = Oracle(case).expected[result.tensor]
+    if result.tensor in case.traced.gradients:
+        budget = np.where(np.isnan(want) | Oracle(case).has_nan, np.nan, budget)
+    lines = [
+        f"{about}KERNEL_FILE = {kernel_file!r}",
+        f"EARLIER = [{''.join(f'{_NEXT}{call},' for call in earlier)}\n]" if earlier else "EARLIER = []",
+        f"CALL = {_call(case, result.order)}",
+        f"RESULT = {list(calling_convention(case, result.order)[1]).index(result.tensor)}  # which of those returned",
+        f"DTYPE = {_dtype(case.dtype_of(result.tensor))}",
+        f"WANT = {_array(np.asarray(want))}",
+        f"BUDGET = {_array(np.asarray(budget))}  # NaN: any value will do",
+        f"IN_PLACE = {plan.criteria.in_place}",
+        f"RUNS = {plan.job.repeat}",
+    ]
+    if case.dtype == "bfloat16":
+        lines.insert(0, 'bfloat16 = pytest.importorskip("ml_dtypes").bfloat16')
+    return _filled("standalone", "\n".join(lines))
+
+
+_NEXT = "\n    "
+
+
+def _filled(template: str, values: str) -> str:
+    return (_TEMPLATES / f"{template}.py.txt").read_text().replace("VALUES", values, 1)
+
+
+def _call(case: Case, order: int) -> str:
+    step = case.program.single
+    assert step is not None
+    names = [name + SUFFIXES[order] for name in (step.op.name, *step.op.aliases)]
+    names = [f"{step.op.name}_forward", *names] if not order else names
+    arguments = "".join(f"{_NEXT}{_tensor(t)},  # {name}" for name, t in calling_convention(case, order)[0].items())
+    spellings = {name: [name, *(old for old, new in step.op.renames.items() if new == name)] for name in step.attrs}
+    attrs = {spelling: value for name, value in case.program.explicit_attrs().items() for spelling in spellings[name]}
+    return f"({names!r}, [{arguments}\n], {attrs!r})"
+
+
+def _dtype(name: str) -> str:
+    return name if name == "bfloat16" else f"np.{name}"
+
+
+def _tensor(tensor: Tensor) -> str:
+    if tensor.layout == "contiguous":
+        return _array(tensor.array())
+    buffer, strides = storage(tensor.array(), tensor.layout)
+    return f"laid_out({_array(buffer)}, {tensor.shape}, {strides})"
+
+
+def _array(values: Array) -> str:
+    dtype = _dtype(values.dtype.name)
+    if not values.size or (values.size > 4 and (values == values.flat[0]).all()):
+        return f"np.full({values.shape}, {_literal(values.reshape(-1)[:1].reshape(())) if values.size else 0}, {dtype})"
+    if values.size <= 2 * READABLE:
+        return f"np.array({_literal(values)}, {dtype})"
+    lines = textwrap.wrap(base64.b64encode(zlib.compress(npy_bytes(values))).decode(), 4000)
+    return f"unpacked({' '.join(map(repr, lines))}).astype({dtype})"
+
+
+def _literal(values: Array) -> str:
+    return repr(shortest(values)).replace("'nan'", "np.nan").replace("'-inf'", "-np.inf").replace("'inf'", "np.inf")

@@ -1,0 +1,161 @@
+"""What the pages show of a tensor, worked out once, so that no page reads the tensor itself."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+from pydantic import BaseModel
+
+from crossplace.kernels.dtypes import INTEGERS, format_of
+from crossplace.kernels.graph import Array
+from crossplace.service.comparator.errors import Measure, peak, relative
+from crossplace.service.reporting.cells import grouped
+from crossplace.service.schemas.report import Number
+
+if TYPE_CHECKING:
+    from crossplace.service.check.plan import Plan
+    from crossplace.service.check.run import CheckResult
+
+LEVELS = (0.0, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0, 1000.0, float(np.finfo(np.float64).max))  # upper ends, in budgets
+ULPS = (0.0, 0.5, 1.0, 2.0, 4.0, 16.0, 256.0, 4096.0, 2.0**20)  # upper ends
+_SIDE = 64  # blocks along one axis of a heat map
+_AXES = 5  # the longest ones are offered
+_ELEMENTS = 8
+_SAMPLE = 2**20
+
+
+class HeatMap(BaseModel):
+    """Each digit is the place in `LEVELS` of the largest error in a block, taken over all the other axes too."""
+
+    axes: list[int]  # down and across; a vector has only the second
+    block: list[int]  # elements to a block, along each
+    rows: list[str]
+
+
+class Element(BaseModel):
+    index: list[int]
+    budget_ratio: Number
+    want: int | Number
+    budget: Number
+    got: dict[str, int | Number]  # by place
+
+
+class PlaceSummary(BaseModel):
+    """Against the reference, whatever the job was judged against."""
+
+    max_relative_error: Number
+    heat: list[HeatMap]
+    ulps: list[int]  # elements up to each of `ULPS`, then the rest; an even sample stands for a large tensor
+    worst: list[Element]
+
+
+class TensorSummary(BaseModel):
+    shape: list[int]
+    places: dict[str, PlaceSummary]
+
+    @property
+    def sampled(self) -> bool:
+        return math.prod(self.shape) > _SAMPLE
+
+
+Summaries = dict[str, TensorSummary]  # by tensor
+
+
+def summarise(plan: Plan, checked: CheckResult) -> Summaries:
+    """Of each result that has elements, on the places that gave it in the right shape and dtype."""
+    tensors, found = checked.tensors, {}
+    for name, results in grouped(checked.results, lambda result: result.tensor).items():
+        want = tensors.get("reference", {}).get(name)
+        if want is None or not want.size:
+            continue
+        dtype = plan.case.dtype_of(name)
+        given = {r.place: tensors.get(r.place, {}).get(name) for r in results if r.verdict != "skipped"}
+        budget, gradient = tensors["budget"][name], name in plan.case.traced.gradients
+        values = {
+            place: got
+            for place, got in given.items()
+            if got is not None and got.shape == want.shape and got.dtype.name == dtype
+        }
+        with np.errstate(all="ignore"):
+            places = {place: _of(Measure(got, want, budget, dtype, gradient), values) for place, got in values.items()}
+        found[name] = TensorSummary(shape=list(want.shape), places=places)
+    return found
+
+
+def _of(measure: Measure, values: Mapping[str, Array]) -> PlaceSummary:
+    ratios = np.asarray(measure.ratios)
+    block = [math.ceil(length / _SIDE) for length in ratios.shape]
+    pooled = ratios
+    for axis, size in enumerate(block):
+        pooled = _pooled(pooled, axis, size) if size > 1 else pooled
+    number = int if measure.dtype in INTEGERS else float
+    worst = [
+        Element(
+            index=list(at),
+            budget_ratio=float(ratios[at]),
+            want=number(measure.want[at]),
+            budget=float(measure.budget[at]),
+            got={place: number(got[at]) for place, got in values.items()},
+        )
+        for at in _worst(ratios, pooled, block)
+    ]
+    error = peak(relative(measure.error, measure.want, measure.dtype))
+    return PlaceSummary(max_relative_error=error, heat=_heat(pooled, block), ulps=_ulps(measure), worst=worst)
+
+
+def _pooled(ratios: Array, axis: int, size: int) -> Array:
+    """The maximum of each block, so that one bad element in a million still shows."""
+    blocks = np.split(ratios, range(size, ratios.shape[axis], size), axis)
+    return np.concatenate([block.max(axis, keepdims=True) for block in blocks], axis)
+
+
+def _heat(pooled: Array, block: list[int]) -> list[HeatMap]:
+    longest = sorted(range(pooled.ndim), key=lambda axis: (-block[axis], -pooled.shape[axis]))[:_AXES]
+    long = sorted(axis for axis in longest if pooled.shape[axis] > 1)
+    maps = []
+    for axes in [list(pair) for pair in itertools.combinations(long, 2)][::-1] or [long]:
+        plane = pooled.max(tuple(axis for axis in range(pooled.ndim) if axis not in axes))
+        digits = (np.searchsorted(LEVELS, np.atleast_2d(plane)) + ord("0")).astype(np.uint8)
+        rows = [row.tobytes().decode() for row in digits]
+        maps.append(HeatMap(axes=axes, block=[block[axis] for axis in axes], rows=rows))
+    return maps
+
+
+def _worst(ratios: Array, pooled: Array, block: list[int]) -> list[tuple[int, ...]]:
+    """The k worst elements lie in the k worst blocks, so the rest of the tensor is not read again."""
+    found = _largest(pooled)
+    if pooled.shape == ratios.shape:
+        return found
+    inside: list[tuple[int, ...]] = []
+    for at in found:
+        corner = [i * size for i, size in zip(at, block)]
+        window = ratios[tuple(slice(start, start + size) for start, size in zip(corner, block))]
+        inside += [tuple(start + i for start, i in zip(corner, offset)) for offset in _largest(window)]
+    return sorted(inside, key=lambda at: (-ratios[at], at))[:_ELEMENTS]
+
+
+def _largest(values: Array) -> list[tuple[int, ...]]:
+    """Worst first. Of equals the earliest wins, as it does in a result's `worst`."""
+    flat = values.ravel()
+    floor = np.partition(flat, -_ELEMENTS)[-_ELEMENTS] if flat.size > _ELEMENTS else -1.0
+    spots = np.concatenate([np.flatnonzero(flat > floor), np.flatnonzero(flat == floor)[:_ELEMENTS]])
+    ranked = spots[np.argsort(-flat[spots], kind="stable")[:_ELEMENTS]]
+    return [tuple(map(int, np.unravel_index(spot, values.shape))) for spot in ranked]
+
+
+def _ulps(measure: Measure) -> list[int]:
+    size = measure.want.size
+    # A stride with no factor in common with the shape visits every row and column.
+    stride = next(n for n in itertools.count(math.ceil(size / _SAMPLE)) if math.gcd(n, size) == 1)
+    error, want = np.ravel(measure.error)[::stride], np.ravel(measure.want)[::stride]
+    if measure.dtype not in INTEGERS:
+        form = format_of(measure.dtype)
+        exponent = np.frexp(np.fmin(np.fmax(np.abs(want), form.smallest_normal), form.largest))[1]
+        error = error / np.ldexp(1.0, exponent - form.bits)
+    if measure.unjudged.any():
+        error = error[~np.ravel(measure.unjudged)[::stride]]
+    return [int(count) for count in np.bincount(np.searchsorted(ULPS, error), minlength=len(ULPS) + 1)]

@@ -1,0 +1,59 @@
+"""How a result reads, in the terminal and on a page alike."""
+
+from __future__ import annotations
+
+import math
+
+from crossplace.service.schemas.report import Result
+from crossplace.service.schemas.sweep import Cell, Finding
+
+
+def figure(value: float | None) -> str:
+    return "" if value is None else f"{value:.3g}"
+
+
+def reason(found: Result | Cell | Finding) -> str:
+    """The cause and its detail. That of a wrong value needs no heading."""
+    plain = found.detail and found.cause in ("wrong_value", "not_finite")
+    return found.detail if plain else ": ".join(part for part in (found.cause, found.detail) if part)
+
+
+def notes(result: Result) -> str:
+    """Why the verdict is what it is, and how far to trust it."""
+    parts = [reason(result)]
+    if result.verdict == "fail" and (worst := result.worst):
+        parts.append(f"at {worst.index} got {worst.got:.9g}, want {worst.want:.9g} ± {worst.budget:.2g}")
+    if result.step is not None and result.verdict != "skipped":
+        parts.append(f"worst at step {result.step}")
+    if result.nearer:
+        parts.append(f"{result.nearer} is nearer the reference")
+    if result.blind:
+        parts.append("blind: all zeros would do as well")
+    if result.unjudged:
+        parts.append(f"{result.unjudged:,} unjudged")
+    return "; ".join(part for part in parts if part)
+
+
+MEANINGS = {
+    "pass": "Every element is within the rounding error of a careful kernel.",
+    "warn": "Less accurate than a careful kernel, for a known cause.",
+    "fail": "No rounding explains the result.",
+    "error": "The place raised, crashed or hung.",
+    "skipped": "Nothing was judged.",
+}
+
+
+def budgets(ratio: float | None) -> str:
+    """An error as a multiple of its budget."""
+    if ratio is None or ratio == 0:
+        return "" if ratio is None else "exact"
+    if not math.isfinite(ratio):
+        return "∞"
+    if ratio < 0.01:
+        return "<0.01×"
+    mantissa, _, exponent = f"{ratio:.1e}".partition("e")
+    return f"{mantissa}e{int(exponent)}×" if ratio >= 1e5 else f"{ratio:,.0f}×" if ratio >= 100 else f"{ratio:.3g}×"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

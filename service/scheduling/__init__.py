@@ -1,0 +1,1 @@
+"""The queue of jobs and sweeps, and the executors that run them."""

@@ -1,0 +1,72 @@
+"""Where the scheduler has its runs judged: on this machine, or across a lab."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from crossplace.service.config import Limits
+from crossplace.service.scheduling.tasks import RunTask, TaskResult, judge
+from crossplace.service.schemas.listings import Offered, RunKind
+from crossplace.workers.place import PlaceDescription
+from crossplace.workers.process.pool import Pool
+
+
+class Unjudged(Exception):
+    """A run that came to nothing through no fault of a place's. The message says why."""
+
+
+class Executor(Offered, Protocol):
+    limits: Limits
+
+    @property
+    def hosts(self) -> int:
+        """How many machines judge runs just now."""
+
+    def argument_of(self, name: str) -> str | None:
+        """The `--place` argument of a place that its name alone does not reach."""
+
+    def execute(self, run: RunTask) -> TaskResult: ...
+
+    def trouble(self) -> str | None:
+        """What keeps runs from being judged, if anything does."""
+
+    def close(self) -> None:
+        """Free whatever waits on a place. It may be called again."""
+
+
+class LocalExecutor:
+    """`places` are `--place` arguments. Sweeps have place processes of their own, so no job waits behind one."""
+
+    hosts = 1
+
+    def __init__(self, places: Sequence[str], limits: Limits) -> None:
+        self.limits = limits
+        self.pools: dict[RunKind, Pool] = {
+            kind: Pool(places, time_limit=limits.time_limit, memory_limit=limits.memory_limit, offers_ops=kind == "job")
+            for kind in ("job", "sweep")
+        }
+
+    @property
+    def defaults(self) -> list[str]:
+        return self.pools["job"].defaults
+
+    @property
+    def names(self) -> list[str]:
+        return self.pools["job"].names
+
+    def glance(self, name: str) -> PlaceDescription:
+        return self.pools["job"].glance(name)
+
+    def argument_of(self, name: str) -> str | None:
+        return self.pools["job"].argument_of(name)
+
+    def execute(self, run: RunTask) -> TaskResult:
+        return judge(run, self.pools[run.kind], self.limits)
+
+    def trouble(self) -> None:
+        return None
+
+    def close(self) -> None:
+        for pool in self.pools.values():
+            pool.close()

@@ -1,0 +1,71 @@
+"""What differs between a job and a sweep, as the scheduler sees them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from crossplace.service.scheduling.executor import Executor
+from crossplace.service.scheduling.tasks import TaskResult, plan_job_body, plan_sweep_body
+from crossplace.service.schemas.report import Report, Result
+from crossplace.service.schemas.sweep import Finding, SweepReport
+from crossplace.service.store.runs import AnyReport
+from crossplace.service.store.store import Store
+
+
+class Work(Protocol):
+    def accept(self, run_id: str, body: bytes) -> tuple[AnyReport, list[str]]:
+        """Refuse a request, or give its first report and the places that it uses."""
+
+    def keep(self, judged: TaskResult) -> None: ...
+
+    def end_in_error(self, run_id: str, detail: str) -> None:
+        """The fault is the service's, so no device gets the blame."""
+
+
+@dataclass(frozen=True)
+class JobWork:
+    store: Store
+    executor: Executor
+
+    def accept(self, run_id: str, body: bytes) -> tuple[Report, list[str]]:
+        plan = plan_job_body(body, self.executor.limits, self.executor.names)
+        job = plan.job
+        report = Report(
+            id=run_id, state="queued", op=plan.op, dtype=plan.dtype, order=plan.order, name=job.name, labels=job.labels
+        )
+        return report, [*(self.executor.defaults if plan.places is None else plan.places), *job.recorded]
+
+    def keep(self, judged: TaskResult) -> None:
+        self.store.jobs.finish(*judged.jobs[0])
+
+    def end_in_error(self, run_id: str, detail: str) -> None:
+        if report := self.store.jobs.report(run_id):
+            report.results = [Result(place="service", order=0, tensor="", verdict="error", detail=detail)]
+            report.state, report.verdict = "done", "error"
+            self.store.jobs.finish(report, {}, {})
+
+
+@dataclass(frozen=True)
+class SweepWork:
+    store: Store
+    executor: Executor
+
+    def accept(self, run_id: str, body: bytes) -> tuple[SweepReport, list[str]]:
+        plan = plan_sweep_body(body, self.executor.limits, self.executor.names)
+        places = plan.places or self.executor.defaults
+        about = plan.sweep.model_dump(include={"name", "labels", "effort", "seed"})
+        return SweepReport(id=run_id, state="queued", places=places, **about), places
+
+    def keep(self, judged: TaskResult) -> None:
+        assert judged.sweep is not None
+        self.store.sweeps.record(judged.sweep, [self.store.jobs.prepare(*job) for job in judged.jobs])
+
+    def end_in_error(self, run_id: str, detail: str) -> None:
+        if report := self.store.sweeps.report(run_id):
+            blank = dict.fromkeys(("op", "dtype", "tensor", "trigger", "smallest"), "")
+            fault = 1 + max((finding.fault for finding in report.findings), default=0)
+            ours = {"place": "service", "order": 0, "cause": None, "count": 1, "fault": fault, "job": {}}
+            report.findings.insert(0, Finding.model_validate(blank | ours | {"verdict": "error", "detail": detail}))
+            report.state, report.verdict = "done", "error"
+            self.store.sweeps.record(report)

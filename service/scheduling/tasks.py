@@ -1,0 +1,88 @@
+"""From the body of a job or a sweep to all that is kept of it. It needs no database, so any host can do it."""
+
+from __future__ import annotations
+
+import time
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from crossplace.service.check.plan import Plan, plan_job
+from crossplace.service.check.run import Cancelled, Tensors, check_plan
+from crossplace.service.config import Limits
+from crossplace.service.reporting.tensor_summaries import Summaries, summarise
+from crossplace.service.schemas.listings import RunKind
+from crossplace.service.schemas.parsing import parse_job, parse_json, parse_sweep
+from crossplace.service.schemas.report import Report
+from crossplace.service.schemas.sweep import SweepReport
+from crossplace.service.sweep.plan import SweepPlan, plan_sweep
+from crossplace.service.sweep.run import run_sweep
+from crossplace.workers.process.pool import Places
+
+_PROGRESS_SHARE = 0.05  # of a sweep's time, at most, goes to reporting its progress
+
+
+@dataclass(frozen=True)
+class RunTask:
+    id: str
+    kind: RunKind
+    body: bytes
+    cancelled: Callable[[], bool]
+    progress: Callable[[SweepReport], None]
+
+
+class JobResult(NamedTuple):
+    report: Report
+    tensors: Tensors
+    summaries: Summaries
+
+
+class TaskResult(NamedTuple):
+    jobs: list[JobResult]  # the job itself, or one for each of the sweep's findings
+    sweep: SweepReport | None = None
+
+
+def plan_job_body(body: bytes, limits: Limits, known: list[str]) -> Plan:
+    return plan_job(parse_job(parse_json(body)), limits, known)
+
+
+def plan_sweep_body(body: bytes, limits: Limits, known: list[str]) -> SweepPlan:
+    return plan_sweep(parse_sweep(parse_json(body)), limits, known)
+
+
+def judge(run: RunTask, places: Places, limits: Limits) -> TaskResult:
+    """Raises Cancelled once the run is."""
+    judged = (_judge_job if run.kind == "job" else _judge_sweep)(run, places, limits)
+    _stop_if_cancelled(run)  # a place that was closed under a run may look as if it had crashed
+    return judged
+
+
+def _judge_job(run: RunTask, places: Places, limits: Limits) -> TaskResult:
+    plan = plan_job_body(run.body, limits, places.names)
+    checked = check_plan(plan, places, cancelled=run.cancelled)
+    return TaskResult([JobResult(checked.report(run.id, plan), checked.tensors, summarise(plan, checked))])
+
+
+def _judge_sweep(run: RunTask, places: Places, limits: Limits) -> TaskResult:
+    due = 0.0
+
+    def progress(report: SweepReport) -> None:
+        nonlocal due
+        if (start := time.monotonic()) >= due and not run.cancelled():
+            run.progress(report)
+            due = start + (time.monotonic() - start) / _PROGRESS_SHARE
+
+    sweep = plan_sweep_body(run.body, limits, places.names)
+    swept, jobs = run_sweep(run.id, sweep, places, cancelled=run.cancelled, progress=progress), []
+    for finding, (plan, checked) in zip(swept.report.findings, swept.evidence, strict=True):
+        _stop_if_cancelled(run)
+        finding.job_id = uuid.uuid4().hex
+        report = checked.report(finding.job_id, plan).model_copy(update={"labels": swept.report.labels})
+        jobs.append(JobResult(report, checked.tensors, summarise(plan, checked)))
+    return TaskResult(jobs, swept.report)
+
+
+def _stop_if_cancelled(run: RunTask) -> None:
+    if run.cancelled():
+        raise Cancelled

@@ -1,0 +1,1 @@
+"""What travels over HTTP and into files: requests, reports and listings."""

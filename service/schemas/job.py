@@ -1,0 +1,99 @@
+"""A job as it is posted. `admission` checks what depends on the op."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, PositiveInt
+
+
+def _lower(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _as_object(value: object) -> object:
+    return value if isinstance(value, dict | TensorSpec) else {"data": value}
+
+
+Caseless = BeforeValidator(_lower)
+DTypeName = Annotated[Literal["float64", "float32", "float16", "bfloat16", "int32", "int64"], Caseless]
+Layout = Annotated[Literal["contiguous", "transposed", "strided", "broadcast", "channels_last"], Caseless]
+Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]+$")]
+Text = Annotated[str, Field(max_length=2000, pattern=r"^[^\x00]*$")]
+Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Order = Annotated[int, Field(ge=0, le=3)]
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+class StrictModel(BaseModel):
+    """A misspelt field is refused: ignoring it would pass something that was not tested."""
+
+    model_config = ConfigDict(extra="forbid", ser_json_inf_nan="strings", serialize_by_alias=True)
+
+
+class TensorSpec(StrictModel):
+    """One of `data`, `shape` (with a `fill`) or `npy`. A bare number or nested list is short for `data`."""
+
+    data: Any = None
+    shape: list[NonNegativeInt] | None = None
+    fill: Annotated[Literal["uniform", "normal", "constant", "integers"], Caseless] | None = None
+    low: int | float | None = None
+    high: int | float | None = None
+    mean: float | None = None
+    std: float | None = None
+    value: int | float | None = None
+    npy: str | None = Field(default=None, description="A .npy file in base64.")
+    dtype: DTypeName | None = None
+    layout: Layout = "contiguous"
+
+
+TensorLike = Annotated[
+    TensorSpec, BeforeValidator(_as_object, json_schema_input_type=TensorSpec | list[Any] | float | str)
+]
+
+
+class ProgramNode(StrictModel):
+    """An op with `in` and `out`, or `grad` with `of`, `wrt`, `with` and `out`."""
+
+    op: Name
+    inputs: list[Name] = Field([], alias="in")
+    out: list[Name]
+    attrs: dict[Name, Any] = {}
+    of: list[Name] = []
+    wrt: list[Name] = []
+    cotangents: list[Name] = Field([], alias="with")
+
+
+class Job(StrictModel):
+    """One op or one program, checked on some places."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"op": "tanh", "order": 3}]})
+
+    op: Name | None = None
+    attrs: dict[Name, Any] = {}
+    program: list[ProgramNode] | None = None
+    fetch: list[Name] | None = None
+    inputs: dict[Name, TensorLike] = {}
+    dtype: DTypeName = "float32"
+    order: Order | None = None
+    no_grad_set: list[Name] = []
+    inputs_to_check: list[Name] | None = None
+    output_names: list[Name] | None = None
+    places: Annotated[list[Name], Field(max_length=64)] | None = None
+    require: list[Name] = []
+    seed: Seed = 0
+    recorded: dict[Name, dict[Name, TensorLike]] = {}
+    against: Name = "reference"
+    numeric_grad_delta: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    max_relative_error: Tolerance | None = None
+    atol: Tolerance | None = None
+    rtol: Tolerance | None = None
+    allow: list[Name] = []
+    in_place: bool = False
+    after: list[Job] = Field(default=[], max_length=8, description="Jobs that each place runs first, unjudged.")
+    repeat: PositiveInt = 1
+    steps: PositiveInt = 1
+    carry: dict[Name, Name] | None = None
+    each_step: list[Name] = []
+    name: Text | None = None
+    labels: dict[Name, Text] = {}

@@ -1,0 +1,95 @@
+"""A sweep as it is posted, and what it answers."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from crossplace.service.schemas.job import Caseless, DTypeName, Name, Order, Seed, StrictModel, Text
+from crossplace.service.schemas.report import Number, State, Verdict
+
+Effort = Annotated[Literal["quick", "normal", "deep"], Caseless]
+Counts = dict[Verdict, int]
+
+
+class Sweep(StrictModel):
+    """Seeded hard cases. What is left out defaults to all that each place offers."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"ops": ["softmax"], "effort": "quick"}]})
+
+    ops: Annotated[list[Name], Field(min_length=1, max_length=1000)] | None = None
+    dtypes: Annotated[list[DTypeName], Field(min_length=1, max_length=16)] | None = None
+    order: Order | None = None
+    places: Annotated[list[Name], Field(min_length=1, max_length=64)] | None = None
+    effort: Effort = "normal"
+    seed: Seed = 0
+    allow: list[Name] = []
+    require: list[Name] = []
+    in_place: bool = False
+    name: Text | None = None
+    labels: dict[Name, Text] = {}
+
+
+class Cell(BaseModel):
+    """All the results of one op on one place, in one dtype and at one order."""
+
+    op: str
+    place: str
+    emulated: bool = False
+    dtype: str
+    order: int
+    verdict: Verdict  # the worst
+    cause: str | None = None  # of the worst
+    detail: str = ""  # of the worst, or why all were skipped
+    counts: Counts
+    blind: int = 0  # passes that an all-zero result would have got too
+    budget_ratio: Number | None = None  # the largest
+    ran: dict[str, str] = {}
+
+
+class Finding(BaseModel):
+    """One op, place, dtype, order and cause that did not pass."""
+
+    op: str
+    place: str
+    emulated: bool = False
+    dtype: str
+    order: int
+    cause: str | None
+    verdict: Verdict
+    count: int  # of results
+    fault: int  # findings that look like one fault share this number, and one line of the summary
+    tensor: str
+    detail: str
+    diagnosis: str | None = None
+    budget_ratio: Number | None = None
+    trigger: str  # what could not be simplified, such as "only when the last axis exceeds 1024"; or ""
+    smallest: str  # the job in a line, such as "x [1025], out@cot [1025] transposed"
+    job: dict[str, Any]  # the smallest job found that shows it
+    job_id: str | None = None  # on a service: that job, stored with its tensors
+
+
+class Progress(BaseModel):
+    """In parts: one op in one dtype, on all the places."""
+
+    done: int = 0
+    total: int = 0
+    cases: int = 0
+
+
+class SweepReport(BaseModel):
+    """A sweep's answer, which grows as it runs. `verdict` is null until it is done. Findings come worst first."""
+
+    id: str
+    state: State
+    verdict: Verdict | None = None
+    name: str | None = None
+    labels: dict[str, str] = {}
+    effort: str = "normal"
+    seed: int = 0
+    places: list[str] = []
+    progress: Progress = Progress()
+    counts: Counts = {}
+    findings: list[Finding] = []
+    cells: list[Cell] = []

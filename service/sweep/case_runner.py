@@ -1,0 +1,60 @@
+"""Running a sweep's cases on one place, and judging them."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from crossplace.kernels.case import Case
+from crossplace.service.check.run import results_of
+from crossplace.service.check.runner import Runner
+from crossplace.service.comparator.criteria import Criteria
+from crossplace.service.comparator.oracle import Oracle
+from crossplace.service.comparator.verdicts import Judge
+from crossplace.service.schemas.report import Result
+from crossplace.service.sweep.tally import FailureKey
+from crossplace.workers.place import Outcome, PlaceDescription, RunOptions
+
+_PATIENCE = 20.0  # seconds that any case may take; a sweep's are small
+_SLOWER = 50  # times the slowest case so far, which may have compiled something
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A result, with all that it takes to show it."""
+
+    result: Result
+    case: Case
+    runs: list[Outcome]
+    after: tuple[Case, ...] = ()
+
+
+@dataclass
+class CaseRunner:
+    place: str
+    about: PlaceDescription
+    runner: Runner
+    criteria: Criteria
+    slowest: float | None = None
+
+    def terms(self, *, patience: float = _PATIENCE, fresh: bool = False, survives: bool = False) -> RunOptions:
+        return RunOptions(fresh, survives, None if self.slowest is None else max(patience, _SLOWER * self.slowest))
+
+    def note_pace(self, outcomes: Sequence[Outcome]) -> None:
+        if seconds := [outcome.seconds for outcome in outcomes if outcome.tensors]:
+            self.slowest = max(self.slowest or 0, *seconds)
+
+    def results(self, oracle: Oracle, runs: Sequence[Outcome], only: int | None = None) -> list[Result]:
+        others = frozenset(name for name, order in oracle.case.traced.order_of.items() if only not in (None, order))
+        judge = Judge(oracle, dataclasses.replace(self.criteria, ignored=others))
+        return results_of(judge, self.place, runs, self.runner)
+
+    def look_for(self, key: FailureKey, case: Case, terms: RunOptions, after: Sequence[Case] = ()) -> Failure | None:
+        count = 2 if key.cause == "nondeterministic" else 1
+        runs = self.runner.run_all(self.place, [*after, *[case] * count], terms)[len(after) :]
+        if not runs or (key.verdict == "error") != bool(runs[-1].errors):
+            return None
+        found = (result for result in self.results(Oracle(case), runs, key.order) if FailureKey.of(result) == key)
+        result = next(found, None)
+        return None if result is None else Failure(result, case, runs, tuple(after))

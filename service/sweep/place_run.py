@@ -1,0 +1,157 @@
+"""One place's way through the cases of one op and dtype."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from crossplace.kernels.generate.case_spec import CaseSpec, TracedCase
+from crossplace.kernels.generate.triggers import meets
+from crossplace.service.comparator.oracle import Oracle
+from crossplace.service.schemas.report import Result
+from crossplace.service.sweep.case_runner import CaseRunner, Failure
+from crossplace.service.sweep.minimize import MinimalFailure, Minimizer
+from crossplace.service.sweep.tally import FailureKey, Tally
+from crossplace.workers.place import Outcome
+
+_MOST_ERRORS = 6  # each costs a restart
+_MOST_FAILURES = 25  # cases at one order; each costs a search for a relaxation, and more would add nothing
+
+
+class Trial(NamedTuple):
+    traced_case: TracedCase
+    oracle: Oracle
+
+
+@dataclass
+class Memory:
+    """What carries over from one dtype of an op to the next, on one place."""
+
+    minimal_failures: list[tuple[FailureKey, MinimalFailure]] = field(default_factory=list)
+    hung: bool = False
+
+
+@dataclass
+class FailureGroup:
+    """The results of one key, and the cheapest case that gave one."""
+
+    traced_case: TracedCase
+    failure: Failure
+    position: int
+    count: int = 0
+    diagnoses: Counter[str] = field(default_factory=Counter)
+    minimal: MinimalFailure | None = None
+
+
+class PlaceRun:
+    def __init__(self, case_runner: CaseRunner, tally: Tally, memory: Memory) -> None:
+        self.case_runner, self._tally, self._memory = case_runner, tally, memory
+        self.groups: dict[FailureKey, FailureGroup] = {}
+        self._history: list[CaseSpec] = []
+        self._failures: Counter[int] = Counter()
+        self._errors: list[tuple[int, MinimalFailure]] = []
+        self._pending: Future[list[Outcome]] | None = None
+
+    @property
+    def busy(self) -> bool:
+        return self._pending is not None
+
+    def start(self, batch: Sequence[Trial]) -> None:
+        cases = []
+        for traced_case, oracle in batch:
+            if barred := self._barred(traced_case)[0]:
+                case = oracle.case if barred > traced_case.spec.order else oracle.case.up_to(barred - 1)
+                cases += [case] * (1 + traced_case.spec.twice)
+        self._pending = (
+            self.case_runner.runner.pool.submit(self.case_runner.place, cases, self.case_runner.terms())
+            if cases
+            else None
+        )
+
+    def finish(self, batch: Sequence[Trial]) -> None:
+        """A place stops at an error, so the rest of the batch is sent again, less what that error rules out."""
+        outcomes = self.case_runner.runner.gather([self._pending])[0] if self._pending else []
+        self.case_runner.note_pace(outcomes)
+        for done, trial in enumerate(batch, 1):
+            barred, why = self._barred(trial.traced_case)
+            count = 1 + trial.traced_case.spec.twice if barred else 0
+            runs, outcomes = outcomes[:count] or [Outcome(description=self.case_runner.about)], outcomes[count:]
+            if runs[-1].errors:
+                runs = [self._first_error(trial, runs[-1], barred)]
+            self._judge(trial, [run.skip(barred, why) if why else run for run in runs])
+            if runs[-1].errors:
+                self.start(batch[done:])
+                self.finish(batch[done:])
+                return
+
+    def minimal_failures(self) -> Iterator[tuple[FailureGroup, MinimalFailure]]:
+        for key, group in sorted(self.groups.items(), key=lambda item: item[0].order):
+            yield group, group.minimal or self._minimize(key, group)
+
+    def _barred(self, traced_case: TracedCase) -> tuple[int, str]:
+        """The first order that is not to be run, and why."""
+        found = [(4, "")]
+        if self._memory.hung:
+            found.append((0, "not run, because the op hung on an earlier case"))
+        if len(self._errors) >= _MOST_ERRORS:
+            found.append((min(order for order, _ in self._errors), f"not run after {_MOST_ERRORS} errors"))
+        for order, error in self._errors:
+            if error.needed is not None and meets(traced_case.spec.decisions, error.needed):
+                found.append((order, "not run, because a case like it gave an error"))
+        return min(found)
+
+    def _first_error(self, trial: Trial, outcome: Outcome, barred: int) -> Outcome:
+        """Orders above an error are skipped: they would only repeat it."""
+        case = trial.oracle.case.up_to(min(trial.traced_case.spec.order, barred - 1))
+        outcome = self.case_runner.runner.isolate_failing_order(self.case_runner.place, case, outcome)
+        order = min(outcome.errors)
+        outcome.errors = {order: outcome.errors[order]}
+        return outcome.skip(order + 1, f"not judged, because order {order} gave an error")
+
+    def _judge(self, trial: Trial, runs: list[Outcome]) -> None:
+        traced_case, by_key = trial.traced_case, defaultdict(list)
+        for run, (order, count) in itertools.product(runs, self._failures.items()):
+            if count >= _MOST_FAILURES and order not in run.overwritten:
+                run.skipped.setdefault(order, f"not judged after {_MOST_FAILURES} cases had failed")
+        for result in self.case_runner.results(trial.oracle, runs):
+            self._tally.add(traced_case.spec.op.name, traced_case.spec.dtype, result)
+            if result.verdict not in ("pass", "skipped"):
+                by_key[FailureKey.of(result)].append(result)
+        self._failures.update({key.order for key in by_key if key.verdict == "fail"})
+        for key, results in by_key.items():
+            self._follow(
+                key,
+                results,
+                FailureGroup(traced_case, Failure(results[0], trial.oracle.case, runs), len(self._history)),
+            )
+        if not runs[-1].errors:
+            self._history.append(traced_case.spec)
+
+    def _follow(self, key: FailureKey, results: list[Result], new: FailureGroup) -> None:
+        group = self.groups.setdefault(key, new)
+        if group.minimal is None and new.traced_case.work < group.traced_case.work:
+            group = self.groups[key] = dataclasses.replace(new, count=group.count, diagnoses=group.diagnoses)
+        group.count += len(results)
+        group.diagnoses.update(part for result in results for part in (result.diagnosis or "").split("; ") if part)
+        if key.verdict == "error":
+            minimal = self._minimize(key, new)
+            group.minimal = group.minimal or minimal
+            self._errors.append((key.order, minimal))
+            self._memory.hung |= key.cause == "hang"
+
+    def _minimize(self, key: FailureKey, group: FailureGroup) -> MinimalFailure:
+        alike = [
+            c for k, c in reversed(self._memory.minimal_failures) if (k.verdict, k.cause) == (key.verdict, key.cause)
+        ]
+        if key.verdict == "error":  # those of this dtype are ruled out already, so this is another
+            alike = [c for c in alike if c.spec.dtype != group.traced_case.spec.dtype]
+        found = Minimizer(self.case_runner, key, group.traced_case, group.failure).minimize(
+            alike[:3], self._history[: group.position]
+        )
+        self._memory.minimal_failures.append((key, found))
+        return found

@@ -1,0 +1,102 @@
+"""From a sweep as posted to its parts."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from crossplace.kernels.catalogue import all_ops, find_op
+from crossplace.kernels.declare import Op
+from crossplace.kernels.dtypes import INTEGERS
+from crossplace.kernels.errors import Refused
+from crossplace.service.check.plan import allowed_causes, named_places
+from crossplace.service.comparator.criteria import Criteria
+from crossplace.service.config import Limits
+from crossplace.service.schemas.sweep import Sweep
+from crossplace.workers.place import PlaceDescription
+
+
+@dataclass(frozen=True)
+class Support:
+    """What a place takes of an op. Places with the same support share their cases, and so the references."""
+
+    order: int
+    attributes: frozenset[str] | None
+
+
+@dataclass(frozen=True)
+class WorkItem:
+    op: Op
+    dtype: str
+    supports: dict[Support, list[str]]
+    lacking: dict[str, tuple[int, str]]  # by place: the first order that was asked for and cannot run, and why
+    order: int  # the highest that is reported
+
+
+@dataclass(frozen=True)
+class SweepPlan:
+    sweep: Sweep
+    ops: list[Op] | None
+    places: list[str] | None
+    criteria: Criteria
+
+    def parts(self, places: Mapping[str, PlaceDescription]) -> Iterator[WorkItem]:
+        """What was asked for by name is reported even where no place has it; the rest, only if some place does."""
+        present = [about for about in places.values() if about.available] or list(places.values())
+        for op in self.ops or all_ops():
+            having = [about for about in present if _highest(op, about) is not None]
+            listed = any(about.ops is None or op.name in (*about.ops, *about.formulas) for about in present)
+            if not (having and listed) and not self.ops:
+                continue
+            offered = [dtype for dtype in op.dtypes if any(dtype in about.dtypes for about in having)]
+            dtypes = [dtype for dtype in self.sweep.dtypes if dtype in op.dtypes] if self.sweep.dtypes else offered
+            for dtype in dict.fromkeys(dtypes or ([] if self.sweep.dtypes else op.dtypes[:1])):
+                asked = max((_highest(op, about) or 0 for about in having), default=0)
+                asked = asked if self.sweep.order is None else self.sweep.order
+                yield _part(op, dtype, 0 if dtype in INTEGERS else min(asked, op.max_order), places)
+
+
+def _highest(op: Op, about: PlaceDescription) -> int | None:
+    if op.opaque:
+        return (about.ops or {}).get(op.name) if op.opaque in about.opaque else None
+    if about.ops is None or (op.source and about.users_code and op.name not in (*about.ops, *about.formulas)):
+        return op.max_order  # a file cannot list an op whose formula is in another file
+    return about.ops.get(op.name)
+
+
+def _part(op: Op, dtype: str, order: int, places: Mapping[str, PlaceDescription]) -> WorkItem:
+    supports: dict[Support, list[str]] = defaultdict(list)
+    lacking = {}
+    for place, about in places.items():
+        highest = _highest(op, about)
+        if not about.available:
+            lacking[place] = 0, about.reason
+        elif highest is None and op.name in about.formulas:
+            continue  # it gives the formula, for another file's kernel
+        elif highest is None or dtype not in about.dtypes:
+            lacking[place] = 0, f"{place} has no {op.name if highest is None else dtype}"
+        else:
+            supports[Support(min(highest, order), about.attributes.get(op.name))].append(place)
+            if highest < order:
+                lacking[place] = highest + 1, f"{place} has no kernel for {op.name} above order {highest}"
+    return WorkItem(op, dtype, supports, lacking, order)
+
+
+def plan_sweep(sweep: Sweep, limits: Limits, known: Iterable[str]) -> SweepPlan:
+    names = list(known)
+    try:
+        ops = None if sweep.ops is None else list(dict.fromkeys(map(find_op, sweep.ops)))
+    except Refused as refusal:
+        raise Refused("ops", refusal.message) from None
+    for op in ops or ():
+        if sweep.dtypes and not set(sweep.dtypes) & set(op.dtypes):
+            raise Refused("dtypes", f"{op.name} takes only {', '.join(op.dtypes)}")
+    criteria = Criteria(
+        allow=allowed_causes(sweep.allow),
+        require=frozenset(named_places(sweep.require, "require", names)),
+        in_place=sweep.in_place,
+    )
+    return SweepPlan(
+        sweep, ops, None if sweep.places is None else named_places(sweep.places, "places", names), criteria
+    )

@@ -1,0 +1,31 @@
+"""Users' ops from files that are not places here."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from crossplace.kernels import catalogue
+from crossplace.kernels.declare import Op
+from crossplace.kernels.errors import Refused
+from crossplace.kernels.user_files import digest_of
+from crossplace.workers.errors import format_exception
+
+
+def register_custom_ops(file: Path) -> None:
+    path = str(file.expanduser().resolve())
+    try:
+        found = catalogue.ops_of_file(path, digest_of(path))
+    except Exception as error:
+        raise Refused("--formulas", f"cannot load {file}: {format_exception(error)}") from None
+    if not found:
+        raise Refused("--formulas", f"{file} declares no op with @crossplace.op.")
+    catalogue.providers.append(partial(_as_it_is_now, path))
+
+
+def _as_it_is_now(path: str) -> Iterator[Op]:
+    try:
+        yield from catalogue.ops_of_file(path, digest_of(path)).values()
+    except Exception:  # a file that is being edited must not take the other ops with it
+        return

@@ -1,0 +1,98 @@
+"""JAX's arrays and transformations. Its arrays have no strides: XLA chooses their layout."""
+
+from __future__ import annotations
+
+import platform
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from crossplace.kernels.case import Tensor
+from crossplace.kernels.graph import Array
+from crossplace.kernels.program import DerivativeOrder, Grad
+from crossplace.workers.frameworks.library import Framework, Function, Native, Values, first_line
+from crossplace.workers.place import Unavailable
+
+_MOST_COMPILED = 200  # cases; JAX keeps the code of every shape that it has seen
+
+
+class Jax(Framework):
+    compiles = True
+
+    def __init__(self, device: str = "", *, jit: bool = False) -> None:
+        jax.config.update("jax_enable_x64", True)  # or float64 would silently become float32
+        kind, _, number = device.partition(":")
+        try:
+            self.device = jax.devices(kind or None)[int(number or 0)]
+        except (RuntimeError, IndexError, ValueError) as error:
+            raise Unavailable(f"jax cannot use the device {device!r}: {first_line(error)}") from None
+        jax.config.update("jax_default_device", self.device)
+        name = f"{platform.machine()} CPU" if self.device.platform == "cpu" else self.device.device_kind
+        self.ran = {"jax": jax.__version__, "device": name, "mode": "jit" if jit else "eager"}
+        self.jit, self._cases = jit, 0
+        self._compiled: dict[object, Any] = {}
+
+    def tensor(self, tensor: Tensor) -> Native:
+        return jax.device_put(np.array(tensor.array(), order="C"), self.device)
+
+    def array(self, tensor: Native) -> Array:
+        return np.array(tensor)
+
+    def skip_reason(self, error: BaseException) -> str | None:
+        if isinstance(error, jax.errors.TracerArrayConversionError) or "do not support JVP" in str(error):
+            return f"jax cannot differentiate it: {first_line(error)}"
+        return super().skip_reason(error)
+
+    def constant(self, tensor: Native) -> Native:
+        return jax.lax.stop_gradient(tensor)
+
+    def run_orders(self, base: Function, values: Values, derivatives: Sequence[DerivativeOrder]) -> Iterator[Values]:
+        self._cases += 1
+        if self._cases % _MOST_COMPILED == 0:
+            self._compiled.clear()
+            jax.clear_caches()
+        functions = [base]
+        for derivative in derivatives:
+            functions.append(partial(_gradients, functions[-1], derivative))
+        if not self.jit:
+            yield from (function(values) for function in functions)
+            return
+        try:  # compiling takes most of the time, so all the orders share one compilation
+            results = self._jitted(lambda values: [function(values) for function in functions], values)
+        except Exception:  # one by one, the error shows at its own order
+            results = (self._jitted(function, values) for function in functions)
+        yield from results
+
+    def _jitted(self, function: Callable[[Values], Any], values: Values) -> Any:
+        """Each case brings a new function, which JAX would compile again even if only the values differ."""
+        lowered = jax.jit(function, keep_unused=True).lower(values)
+        key = lowered.as_text(), lowered.in_tree, lowered.out_tree
+        if key not in self._compiled:
+            self._compiled[key] = lowered.compile()
+        return self._compiled[key](values)
+
+    def differentiate(self, step: Grad, values: Values, replay: Function) -> list[Native]:
+        def nudged(nudges: Values) -> list[Native]:
+            found = replay(nudges)
+            return [found[name] for name in step.of]
+
+        results, pull_back = jax.vjp(nudged, {name: jnp.zeros_like(values[name]) for name in step.wrt})
+        (gradients,) = pull_back([values[name] for name in step.cotangents] or list(map(jnp.ones_like, results)))
+        return [gradients[name] for name in step.wrt]
+
+
+def _gradients(below: Function, derivative: DerivativeOrder, values: Values) -> Values:
+    def seeded(movable: Values) -> Values:
+        results = below(values | movable)
+        return {seed: results[name] for seed, name in derivative.cotangents.items() if results[name] is not None}
+
+    results, pull_back = jax.vjp(seeded, {name: values[name] for name in derivative.wrt.values()})
+    (gradients,) = pull_back({seed: values[seed] for seed in results})
+    return {result: gradients[name] for result, name in derivative.wrt.items()}
+
+
+open_library = Jax

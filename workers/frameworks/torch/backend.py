@@ -1,0 +1,112 @@
+"""PyTorch's tensors and autograd, on any of its devices."""
+
+from __future__ import annotations
+
+import platform
+import re
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import torch
+
+from crossplace.kernels.case import Tensor
+from crossplace.kernels.dtypes import numpy_dtype
+from crossplace.kernels.graph import Array
+from crossplace.kernels.layouts import storage
+from crossplace.workers.frameworks.library import Function, Native, Values, first_line
+from crossplace.workers.frameworks.tape import Tape
+from crossplace.workers.place import Unavailable
+
+_NO_KERNEL = re.compile(r"not implemented|not currently implemented|does not (currently )?support double backward")
+
+
+class Torch(Tape):
+    def __init__(self, device: str = "") -> None:
+        try:
+            self.device = torch.device(device or "cpu")
+            torch.ones(1, device=self.device).cpu()
+        except (RuntimeError, AssertionError, ImportError) as error:
+            raise Unavailable(f"torch cannot use the device {device!r}: {first_line(error)}") from None
+        self.ran = {"torch": str(torch.__version__), "device": self._device_name(), "mode": "eager"}
+        if self.device.type == "cuda":
+            torch.cuda.set_device(self.device.index or 0)  # where a Triton kernel will be launched
+            self.ran["cuda"] = str(torch.version.cuda or torch.version.hip)
+        if self.device.type == "mps":
+            self.dtypes = tuple(dtype for dtype in self.dtypes if dtype != "float64")
+
+    def _device_name(self) -> str:
+        if self.device.type == "cpu":
+            return f"{platform.machine()} CPU, {torch.backends.cpu.get_cpu_capability()}"
+        name_of = getattr(getattr(torch, self.device.type, None), "get_device_name", str)
+        return str(name_of(self.device))
+
+    def tensor(self, tensor: Tensor) -> Native:
+        buffer, strides = storage(tensor.array(), tensor.layout)
+        flat = torch.from_numpy(buffer.view(f"i{buffer.itemsize}")).view(getattr(torch, tensor.dtype)).to(self.device)
+        return flat.as_strided(tensor.shape, strides) if buffer.size else flat.reshape(tensor.shape)
+
+    def array(self, tensor: Native) -> Array:
+        if not isinstance(tensor, torch.Tensor):
+            return np.array(tensor)
+        if tensor.dtype == torch.bfloat16:
+            return self.array(tensor.detach().clone().view(torch.int16)).view(numpy_dtype("bfloat16"))
+        return np.array(tensor.to_dense().numpy(force=True))
+
+    def skip_reason(self, error: BaseException) -> str | None:
+        return first_line(error) if _NO_KERNEL.search(first_line(error)) else super().skip_reason(error)
+
+    def constant(self, tensor: Native) -> Native:
+        return tensor.detach()
+
+    def is_tracked(self, tensor: Native) -> bool:
+        return bool(tensor.requires_grad)
+
+    def tracked(self, tensor: Native) -> Native:
+        return tensor.detach().requires_grad_()
+
+    def filled(self, like: Native, value: float) -> Native:
+        return torch.full_like(like, value)
+
+    def backward(self, of: list[Native], seeds: list[Native], wrt: list[Native], *, again: bool) -> list[Native]:
+        if _is_cut(of):
+            raise NotImplementedError("the backward pass is marked as not differentiable")
+        return list(torch.autograd.grad(of, wrt, seeds, retain_graph=True, create_graph=again, allow_unused=True))
+
+
+def _is_cut(results: list[Native]) -> bool:
+    """`once_differentiable` leaves a node that raises, but off the way to the inputs, where `grad` never meets it."""
+    waiting, seen = [result.grad_fn for result in results], set()
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            seen.add(node)
+            waiting += [earlier for earlier, _ in node.next_functions]
+    return any(node.name() == "torch::autograd::Error" for node in seen)
+
+
+class CompiledTorch(Torch):
+    max_order = 1  # a compiled backward pass cannot be differentiated
+    compiles = True
+
+    def __init__(self, device: str = "") -> None:
+        super().__init__(device)
+        self.ran["mode"] = "compile"
+        self._exceptions = import_module("torch._dynamo.exc")  # slow, so not for eager mode
+        settings: Any = import_module("torch._functorch.config")
+        settings.donated_buffer = False  # the backward pass may run twice
+
+    def compiled(self, function: Function) -> Function:
+        def run(values: Values) -> Values:
+            function(values)  # what eager mode lacks is skipped for the same reason
+            torch.compiler.reset()  # past a few shapes, PyTorch would stop compiling
+            results: Values = torch.compile(function, fullgraph=True, dynamic=False)(values)
+            return results
+
+        return run
+
+    def skip_reason(self, error: BaseException) -> str | None:
+        untraceable = isinstance(error, self._exceptions.Unsupported | self._exceptions.UserError)
+        return f"torch.compile cannot trace it: {first_line(error)}" if untraceable else super().skip_reason(error)
+
+
+open_library = Torch

@@ -1,0 +1,1 @@
+"""Users' kernel files as places."""

@@ -1,0 +1,99 @@
+"""A place made of one function for each op and order, called as the kernel file format lays down."""
+
+from __future__ import annotations
+
+import dataclasses
+from abc import abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from crossplace.kernels.case import Case, Tensor
+from crossplace.kernels.declare import Attrs, Op
+from crossplace.kernels.dtypes import numpy_dtype
+from crossplace.kernels.graph import Array, Shape
+from crossplace.kernels.program import Apply, trace
+from crossplace.workers.errors import format_exception
+from crossplace.workers.place import Outcome, Place, PlaceDescription
+
+SUFFIXES = ("", "_grad", "_double_grad", "_triple_grad")
+
+
+@dataclass(frozen=True)
+class Call:
+    function: Any
+    step: Apply
+    attrs: Attrs  # with those that follow from the shapes written out
+    order: int
+    dtype: str
+    arguments: dict[str, Tensor]  # in the function's order
+    results: dict[str, Shape]  # likewise
+
+
+@dataclass
+class Answer:
+    results: list[Array]  # None for one left out
+    overwritten: list[str] = field(default_factory=list)
+    faults: dict[str, tuple[str, str]] = field(default_factory=dict)
+
+
+def calling_convention(case: Case, order: int) -> tuple[dict[str, Tensor], dict[str, Shape]]:
+    """A kernel knows nothing of frozen inputs or unfetched results: their cotangents arrive as zeros."""
+    whole = trace(dataclasses.replace(case.program, frozen=frozenset(), fetch=None, order=order))
+    arguments = {
+        name: case.tensors.get(name) or Tensor.of(np.zeros(node.shape, numpy_dtype(case.dtype)))
+        for name, node in whole.arguments.items()
+    }
+    return arguments, {name: node.shape for name, node in whole.derivatives[order].results.items()}
+
+
+class KernelPlace(Place):
+    @abstractmethod
+    def lookup(self, name: str) -> Any:
+        """The function of this name, or None."""
+
+    @abstractmethod
+    def call(self, call: Call) -> Answer: ...
+
+    def function(self, op: Op, order: int) -> Any:
+        found = (self.lookup(name + SUFFIXES[order]) for name in (op.name, *op.aliases))
+        return next((function for function in found if function is not None), None)
+
+    def find_ops(self, candidates: Iterable[Op]) -> None:
+        orders = {op.name: [k for k in range(op.max_order + 1) if self.function(op, k)] for op in candidates}
+        self.ops = {name: max(found) for name, found in orders.items() if found}
+
+    def describe(self, name: str) -> PlaceDescription:
+        return dataclasses.replace(super().describe(name), users_code=True)
+
+    def run(self, case: Case) -> Outcome:
+        step, outcome = case.program.single, Outcome()
+        if step is None:
+            return outcome.skip(0, "a kernel file runs single ops, not programs")
+        for order in range(case.program.order + 1):
+            function = self.function(step.op, order)
+            try:
+                if function is None:
+                    raise NotImplementedError(f"the file has no kernel {step.op.name}{SUFFIXES[order]}")
+                attrs = case.program.explicit_attrs()
+                self._run_order(
+                    Call(function, step, attrs, order, case.dtype, *calling_convention(case, order)), outcome
+                )
+            except NotImplementedError as error:
+                outcome.skipped[order] = str(error) or "not implemented"
+            except (Exception, SystemExit) as error:
+                outcome.errors[order] = format_exception(error)
+        outcome.tensors = {name: value for name, value in outcome.tensors.items() if name in case.traced.results}
+        return outcome
+
+    def _run_order(self, call: Call, outcome: Outcome) -> None:
+        answer = self.call(call)
+        if len(answer.results) != len(call.results):
+            name, wanted = call.step.op.name + SUFFIXES[call.order], ", ".join(call.results)
+            raise TypeError(f"{name} must return {wanted}, but returned {len(answer.results)} results")
+        outcome.tensors |= {name: value for name, value in zip(call.results, answer.results) if value is not None}
+        outcome.faults |= answer.faults
+        if answer.overwritten:
+            outcome.overwritten[call.order] = answer.overwritten

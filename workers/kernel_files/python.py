@@ -1,0 +1,150 @@
+"""A user's Python file as a place: `tanh`, `tanh_grad`, `tanh_double_grad` and so on."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from pathlib import Path
+from types import BuiltinFunctionType
+from typing import Any
+
+import numpy as np
+
+from crossplace.kernels.case import Case, Tensor
+from crossplace.kernels.catalogue import built_in, ops_of_file
+from crossplace.kernels.declare import Op
+from crossplace.kernels.dtypes import FLOATS, INTEGERS
+from crossplace.kernels.errors import unknown
+from crossplace.kernels.graph import Array
+from crossplace.kernels.opaque_ops import callers, opaque_op
+from crossplace.kernels.program import Apply
+from crossplace.kernels.user_files import load_file
+from crossplace.workers.frameworks.installed import DISTRIBUTIONS, load
+from crossplace.workers.frameworks.library import Library, Values
+from crossplace.workers.frameworks.numpy.backend import NumPy
+from crossplace.workers.frameworks.orders import changed, run_orders
+from crossplace.workers.kernel_files.base import SUFFIXES, Answer, Call, KernelPlace, calling_convention
+from crossplace.workers.kernel_files.opaque import opaque_kernels
+from crossplace.workers.place import Outcome, Place, PlaceDescription
+
+_HELPERS = (np.ufunc, np.vectorize, BuiltinFunctionType)  # `from math import erf` offers no kernel for erf
+
+
+class KernelFile(KernelPlace):
+    def __init__(self, path: str, digest: str) -> None:
+        self.names = vars(load_file(path, digest))
+        arrays, self.library = _library(self.names.get("ARRAYS", "numpy"), self.names.get("DEVICE", ""))
+        self.dtypes = tuple(name for name in _dtypes(self.names.get("DTYPES", FLOATS)) if name in self.library.dtypes)
+        self.ran = {"file": Path(path).name, "sha256": digest, "arrays": arrays} | self.library.ran
+        self.compiles = self.library.compiles
+        callers[path, digest] = self._call_on_arrays
+        self.formulas = ops_of_file(path, digest)
+        self.opaque = tuple(opaque_kernels(self.names, (path, digest), self.dtypes))
+        self.candidates = [*built_in().values(), *self.formulas.values(), *map(opaque_op, self.opaque)]
+        self.find_ops(self.candidates)
+        if self.library.max_order:
+            self.ops = {op.name: op.max_order for op in self.candidates if op.name in (self.ops or ())}
+
+    def describe(self, name: str) -> PlaceDescription:
+        attributes = {}
+        for op in self.candidates:
+            if functions := [function for order in range(4) if (function := self.function(op, order))]:
+                attributes[op.name] = frozenset(name for f in functions for name in attribute_parameters(f, op))
+        about = super().describe(name)
+        return dataclasses.replace(about, attributes=attributes, formulas=tuple(self.formulas), opaque=self.opaque)
+
+    def lookup(self, name: str) -> Callable[..., Any] | None:
+        """A formula under `@crossplace.op` is the truth and no kernel; its kernel is NAME_forward."""
+        found = [self.names.get(spelling) for spelling in (name, f"{name}_forward")]
+        if isinstance(found[0], _HELPERS) and "_grad" not in name and f"{name}_grad" not in self.names:
+            del found[0]
+        return next((f for f in found if callable(f) and not hasattr(f, "declared_op")), None)
+
+    def call(self, call: Call) -> Answer:
+        attrs, library = named_attrs(call), self.library
+        tensors = {name: library.tensor(tensor) for name, tensor in call.arguments.items()}
+        parts = _parts(call.function(*tensors.values(), **attrs))
+        # Copied at once: a kernel may reuse its buffer in the next call.
+        results = [None if part is None else library.array(part) for part in parts]
+        return Answer(results, changed(call.arguments, {name: library.array(t) for name, t in tensors.items()}))
+
+    def run(self, case: Case) -> Outcome:
+        outcome, step = super().run(case), case.program.single
+        if step and self.library.max_order:
+            defined = [order for order in range(case.program.order + 1) if self.function(step.op, order)]
+            for order, end in pairwise([*defined, case.program.order + 1]):
+                self._differentiate(case, step, range(order, end), outcome)
+        return outcome
+
+    def _differentiate(self, case: Case, step: Apply, orders: range, outcome: Outcome) -> None:
+        """The file defines the first of `orders`, and autograd supplies the others."""
+        first, *supplied = orders
+        if first in outcome.skipped or first in outcome.errors:
+            why = outcome.skipped.get(first, f"order {first} gave an error")
+            outcome.skipped |= dict.fromkeys(supplied, why)
+        elif supplied:
+            function, attrs = self.function(step.op, first), case.program.explicit_attrs()
+            call = Call(function, step, attrs, first, case.dtype, *calling_convention(case, first))
+
+            def base(values: Values) -> Values:
+                returned = function(*(values[name] for name in call.arguments), **named_attrs(call))
+                return dict(zip(call.results, _parts(returned)))
+
+            derivatives = case.traced.derivatives[first + 1 : orders.stop]
+            found = run_orders(self.library, base, {**call.arguments, **case.tensors}, derivatives, first)
+            for order, derivative in zip(supplied, derivatives):
+                del outcome.skipped[order]
+                outcome.tensors |= {name: found.tensors[name] for name in derivative.results if name in found.tensors}
+            outcome.skipped |= {order: why for order, why in found.skipped.items() if order in supplied}
+            outcome.errors |= {order: why for order, why in found.errors.items() if order in supplied}
+            outcome.overwritten |= {order: names for order, names in found.overwritten.items() if order in supplied}
+
+    def _call_on_arrays(self, function: Callable[..., Any], /, *arrays: Array, **attrs: Any) -> Any:
+        returned = function(*(self.library.tensor(Tensor.of(array)) for array in arrays), **attrs)
+        return returned if isinstance(returned, tuple | list) else self.library.array(returned)
+
+
+def _parts(returned: Any) -> Sequence[Any]:
+    return returned if isinstance(returned, tuple | list) else [returned]
+
+
+def _library(arrays: object, device: object) -> tuple[str, Library]:
+    name, device = str(arrays).strip().lower(), str(device).strip().lower()
+    if name == "numpy":
+        return name, NumPy()
+    if name not in DISTRIBUTIONS:
+        raise unknown("ARRAYS", "library", name, ["numpy", *DISTRIBUTIONS])
+    return name, load(name).open_library(device)
+
+
+def attribute_parameters(function: Callable[..., Any], op: Op) -> dict[str, str]:
+    """The attributes that a function's signature names, each with its parameter."""
+    parameters = inspect.signature(function).parameters
+    if any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
+        return {name: name for name in op.attributes}
+    return {found: name for name in parameters if (found := op.spelling(name, list(op.attributes)))}
+
+
+def named_attrs(call: Call) -> dict[str, Any]:
+    """A function gets only the cases in which the attributes that it does not name have their defaults."""
+    op = call.step.op
+    named = attribute_parameters(call.function, op)
+    for name, value in call.step.attrs.items():
+        if name not in named and value != op.attributes[name].default:
+            raise NotImplementedError(f"{op.name}{SUFFIXES[call.order]} takes no attribute {name}")
+    return {parameter: call.attrs[name] for name, parameter in named.items()}
+
+
+def _dtypes(listed: Sequence[Any] | str) -> tuple[str, ...]:
+    entries = [listed] if isinstance(listed, str) else listed
+    names = tuple(entry.strip().lower() if isinstance(entry, str) else np.dtype(entry).name for entry in entries)
+    for name in names:
+        if name not in FLOATS + INTEGERS:
+            raise unknown("DTYPES", "dtype", name, FLOATS + INTEGERS)
+    return names
+
+
+def open_file(path: str, digest: str) -> Place:
+    return KernelFile(path, digest)

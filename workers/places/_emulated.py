@@ -1,0 +1,52 @@
+"""A place that runs an op's own formula in some device's arithmetic."""
+
+from __future__ import annotations
+
+import platform
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from crossplace.kernels.case import Case
+from crossplace.kernels.dtypes import FLOATS, INTEGERS, cast
+from crossplace.kernels.emulate import CAREFUL, Arithmetic, evaluate
+from crossplace.kernels.graph import Array
+from crossplace.kernels.layouts import lay_out
+from crossplace.workers.place import Outcome, Place
+
+
+class FormulaPlace(Place):
+    def __init__(self, arithmetic: Arithmetic = CAREFUL) -> None:
+        self.arithmetic = arithmetic
+        self.ran = {"numpy": np.__version__, "device": f"{platform.machine()} CPU"}
+
+    def run(self, case: Case) -> Outcome:
+        def argument(name: str) -> Array:
+            tensor = case.tensors[name]
+            return tensor.array() if tensor.layout == "contiguous" else lay_out(tensor.array(), tensor.layout)
+
+        return stored(case, evaluate(case.traced.results, argument, case.dtype, self.arithmetic))
+
+
+def stored(case: Case, results: Mapping[str, Array]) -> Outcome:
+    return Outcome({name: cast(value, case.dtype_of(name)) for name, value in results.items()})
+
+
+class Mode(NamedTuple):
+    arithmetic: Arithmetic
+    relaxation: str | None
+
+
+class EmulatedPlace(FormulaPlace):
+    """Rounds as a device does, on the CPU. It adds no noise."""
+
+    emulated = True
+
+    def __init__(self, device: str, modes: Mapping[str, Mode], mode: str, *, float64: bool = False) -> None:
+        """With no `mode`, the first of `modes`."""
+        mode = mode or next(iter(modes))
+        super().__init__(modes[mode].arithmetic)
+        self.relaxation = modes[mode].relaxation
+        self.dtypes = tuple(dtype for dtype in FLOATS + INTEGERS if float64 or dtype != "float64")
+        self.ran |= {"device": f"emulated {device}", "mode": mode}

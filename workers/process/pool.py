@@ -1,0 +1,131 @@
+"""All the places of one machine."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Protocol, Self
+
+from crossplace.kernels import catalogue
+from crossplace.kernels.case import Case
+from crossplace.kernels.catalogue import ops_of_file
+from crossplace.kernels.declare import Op
+from crossplace.kernels.errors import Refused, within
+from crossplace.kernels.graph import Array
+from crossplace.kernels.opaque_ops import Probe, opaque_op
+from crossplace.workers.place import Outcome, PlaceDescription, RunOptions
+from crossplace.workers.process.supervisor import Supervisor
+from crossplace.workers.registry import DEFAULT_PLACES, PlaceSpec, built_in_names, parse_place
+
+
+class Places(Protocol):
+    """Wherever cases are run."""
+
+    @property
+    def defaults(self) -> list[str]: ...
+
+    @property
+    def names(self) -> list[str]: ...
+
+    def describe(self, name: str) -> PlaceDescription: ...
+
+    def submit(self, name: str, cases: Sequence[Case], terms: RunOptions) -> Future[list[Outcome]]:
+        """Run cases in order, in one process, up to the first that has an error, which is an outcome too."""
+
+
+class Pool:
+    """`places` are `--place` arguments. Each place starts when it is first used, and stays warm.
+
+    With `offers_ops`, the ops that its kernel files declare join the catalogue until it is closed.
+    """
+
+    def __init__(
+        self,
+        places: Sequence[str] = (),
+        *,
+        time_limit: float = 120.0,
+        memory_limit: int | None = None,
+        offers_ops: bool = True,
+    ) -> None:
+        self.time_limit, self._memory_limit = time_limit, memory_limit
+        self._addresses: dict[str, PlaceSpec] = {}
+        self._supervisors: dict[str, Supervisor] = {}
+        self._probes: dict[str, Probe] = {}
+        self._lock = threading.Lock()
+        for argument in places:
+            with within("--place"):
+                address = parse_place(argument)
+            if self._addresses.setdefault(address.name, address) != address:
+                what, fix = ("interpreters", "put NAME= before one") if address.python else ("files", "rename one")
+                raise Refused("--place", f"two {what} would both be the place {address.name!r}: {fix}")
+        if offers_ops:
+            catalogue.providers.append(self._custom_ops)
+
+    @property
+    def given(self) -> list[str]:
+        return list(self._addresses)
+
+    @property
+    def defaults(self) -> list[str]:
+        return list(dict.fromkeys([*DEFAULT_PLACES, *self.given]))
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys([*self.defaults, *built_in_names()]))
+
+    def describe(self, name: str) -> PlaceDescription:
+        return self._supervisor(name).describe()
+
+    def submit(self, name: str, cases: Sequence[Case], terms: RunOptions) -> Future[list[Outcome]]:
+        return self._supervisor(name).submit(cases, terms)
+
+    def glance(self, name: str) -> PlaceDescription:
+        """For a listing: a framework that has not run yet is not started."""
+        return self._supervisor(name).glance()
+
+    def argument_of(self, name: str) -> str | None:
+        """The `--place` argument of a place that its name alone does not reach."""
+        address = self._addresses.get(name, PlaceSpec(name))
+        return f"{name}={address.path or address.built_in}@{address.python}" if address.python else address.path
+
+    def path_of(self, name: str) -> str | None:
+        """The kernel file behind a place."""
+        return self._addresses[name].path if name in self._addresses else None
+
+    def _custom_ops(self) -> Iterator[Op]:
+        """Those of the kernel files as they are now. A file is loaded here only if it declares a formula."""
+        for name in self.given:
+            if path := self.path_of(name):
+                about = self.describe(name)
+                if about.formulas:
+                    yield from ops_of_file(path, about.ran["sha256"]).values()
+                for signature in about.opaque:
+                    yield opaque_op(signature, self._prober(name))
+
+    def _prober(self, name: str) -> Probe:
+        def probe(case: Case) -> Array:
+            (outcome,) = self.submit(name, [case], RunOptions(survives=True)).result()
+            if outcome.ending == "exception" and (why := outcome.errors.get(0) or outcome.skipped.get(0)):
+                raise Refused("inputs", f"{name} does not take these shapes: {why}")
+            return outcome.tensors.get("out")
+
+        return self._probes.setdefault(name, probe)
+
+    def _supervisor(self, name: str) -> Supervisor:
+        with self._lock:
+            if name not in self._supervisors:
+                address = self._addresses.get(name, PlaceSpec(name))
+                self._supervisors[name] = Supervisor(address, self.time_limit, self._memory_limit)
+            return self._supervisors[name]
+
+    def close(self) -> None:
+        catalogue.providers[:] = [provider for provider in catalogue.providers if provider != self._custom_ops]
+        with ThreadPoolExecutor(16) as threads:
+            list(threads.map(Supervisor.close, list(self._supervisors.values())))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
