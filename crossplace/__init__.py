@@ -17,7 +17,7 @@ __all__ = ["Client", "Refused", "Report", "ServiceError", "assert_consistent", "
 _HOMES = {
     "Client": "client",
     "Refused": "kernels.errors",
-    "Report": "service.report",
+    "Report": "service.schemas.report",
     "ServiceError": "client",
     "assert_consistent": "testing",
     "assert_sweep": "testing",

@@ -18,10 +18,10 @@ import sys
 from fastapi.testclient import TestClient
 import crossplace
 from crossplace.service.api.app import create_app
-from crossplace.service.limits import Limits
-from crossplace.service.scheduler import Scheduler
+from crossplace.service.config import Limits
+from crossplace.service.scheduling.scheduler import Scheduler
 from crossplace.service.store.store import Store
-from crossplace.service.executor import LocalExecutor
+from crossplace.service.scheduling.executor import LocalExecutor
 
 assert crossplace.__file__.startswith(sys.prefix)
 with TestClient(create_app(Scheduler(Store("jobs.db"), LocalExecutor([], Limits()))), "http://localhost") as http:

@@ -15,8 +15,8 @@ from crossplace.kernels.catalogue import find_op
 from crossplace.kernels.generate.case_spec import drawn
 from crossplace.kernels.generate.planner import Planner
 from crossplace.service.comparator.oracle import Oracle
-from crossplace.service.sweep import helpers, prefetch
-from crossplace.service.sweep.prefetch import batches_of
+from crossplace.service.sweep import prefetch
+from crossplace.service.sweep.prefetch import batches_of, reference_pool
 
 
 def traced_cases(op="softmax"):
@@ -26,18 +26,18 @@ def traced_cases(op="softmax"):
 @pytest.fixture
 def started(monkeypatch):
     """Batches of one case each, and the process that works ahead for them."""
-    monkeypatch.setattr(helpers, "cores", lambda: 2)
-    monkeypatch.setattr(helpers, "_WORTH_STARTING", 0)
+    monkeypatch.setattr(prefetch, "cores", lambda: 2)
+    monkeypatch.setattr(prefetch, "_WORTH_STARTING", 0)
     monkeypatch.setattr(prefetch, "_BATCH", 1)
-    helpers.helpers.close()
+    reference_pool.close()
     next(batches_of(traced_cases())).prepare()
-    yield helping()
-    helpers.helpers.close()
+    yield reference_process()
+    reference_pool.close()
 
 
-def helping():
-    helpers.helpers._started.result()
-    (pid,) = helpers.helpers._processes._processes
+def reference_process():
+    reference_pool._started.result()
+    (pid,) = reference_pool._processes._processes
     return psutil.Process(pid)
 
 
@@ -76,14 +76,14 @@ def test_a_process_that_is_killed_loses_no_reference_and_is_replaced(started):
         batch.prepare()
         made.append(batch)
     assert_as_if_alone(made)
-    assert helping() != started
+    assert reference_process() != started
 
 
 def test_the_process_does_not_outlive_a_sweep_that_is_killed():
     script = """
         import time
-        from crossplace.service.sweep import helpers
-        helpers.cores, found = lambda: 2, helpers.helpers
+        from crossplace.service.sweep import prefetch
+        prefetch.cores, found = lambda: 2, prefetch.reference_pool
         found.missed(1)
         found._started.result()
         print(*found._processes._processes, flush=True)

@@ -19,8 +19,8 @@ Steps = Sequence[Apply | Grad]
 
 
 def adapters_of(name: str) -> dict[str, Callable[..., Any]]:
-    """The functions in `NAME_ops/` that are named after an op."""
-    package = importlib.import_module(f"{__package__}.{name}_ops")
+    """The functions in `NAME/ops/` that are named after an op."""
+    package = importlib.import_module(f"{__package__}.{name}.ops")
     files = [importlib.import_module(f"{package.__name__}.{f.name}") for f in pkgutil.iter_modules(package.__path__)]
     return {op: getattr(file, op) for file in files for op in built_in() if hasattr(file, op)}
 
