@@ -10,6 +10,7 @@ from crossplace.kernels.case import Case
 from crossplace.kernels.dtypes import FLOATS, INTEGERS
 from crossplace.kernels.graph import Array
 from crossplace.kernels.opaque_ops import OpaqueKernel
+from crossplace.workers.errors import format_exception
 
 
 class Unavailable(Exception):
@@ -26,13 +27,18 @@ class PlaceDescription:
     ops: dict[str, int] | None = None  # the highest order of each op; None for all
     ran: dict[str, str] = field(default_factory=dict)  # library versions, device name and mode
     relaxation: str | None = None  # the cheaper arithmetic that it is known to use
-    broken: bool = False  # it is there but fails to start, which is an error and no absence
+    broken: bool = False  # it is installed but cannot run, so its results are errors and not skips
+    failed_to_start: bool = False  # it is broken because it never started, so no finding of it can be accepted
     partial: bool = False  # only the tensors that it gives are judged, as of recorded results
     attributes: dict[str, frozenset[str]] = field(default_factory=dict)  # of each op that does not take them all
     users_code: bool = False  # a kernel file, which may keep state between calls
     compiles: bool = False  # for each new shape, so that a case costs far more than its arithmetic
     formulas: tuple[str, ...] = ()  # the ops that it declares with `@crossplace.op`
     opaque: tuple[OpaqueKernel, ...] = ()  # its kernels for ops that have no formula
+
+    @staticmethod
+    def of_failed_start(name: str, reason: str) -> PlaceDescription:
+        return PlaceDescription(name, False, reason, broken=True, failed_to_start=True)
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,7 @@ class Outcome:
     tensors: dict[str, Array] = field(default_factory=dict)  # NumPy arrays
     skipped: dict[int, str] = field(default_factory=dict)  # by order: why it was not run
     errors: dict[int, str] = field(default_factory=dict)  # by order: what was raised, or the signal
+    exception_types: dict[int, str] = field(default_factory=dict)  # by order: the class of what was raised
     faults: dict[str, tuple[str, str]] = field(default_factory=dict)  # by result: a cause of `fail`, and its detail
     overwritten: dict[int, list[str]] = field(default_factory=dict)  # by order: the arguments that were changed
     ending: Literal["exception", "crash", "hang"] = "exception"  # the cause of the errors
@@ -64,6 +71,13 @@ class Outcome:
 
     def fail(self, first: int, message: str) -> Outcome:
         self.errors.update(dict.fromkeys(range(first, 4), message))
+        return self
+
+    def fail_with(self, first: int, error: BaseException, *, last: int = 3) -> Outcome:
+        """Record an exception as the error of these orders."""
+        orders = range(first, last + 1)
+        self.errors.update(dict.fromkeys(orders, format_exception(error)))
+        self.exception_types.update(dict.fromkeys(orders, type(error).__name__))
         return self
 
 

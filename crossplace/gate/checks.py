@@ -79,4 +79,4 @@ def of_sweep(report: SweepReport) -> list[Check]:
 
 
 def _ran(found: Result | Finding) -> bool:
-    return found.cause != "required" and not found.detail.startswith(("it fails to start", "its file cannot be read"))
+    return found.cause != "required" and not found.failed_to_start

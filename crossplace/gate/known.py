@@ -17,7 +17,7 @@ from crossplace.gate.checks import Where
 from crossplace.kernels.catalogue import find_op, is_built_in
 from crossplace.kernels.errors import Refused, within
 from crossplace.service.schemas.job import Caseless, DTypeName, Name, Order, StrictModel
-from crossplace.service.schemas.parsing import parse_json
+from crossplace.service.schemas.parsing import NotAnObject, parse_json
 
 Word = Annotated[Name, Caseless]
 
@@ -61,9 +61,8 @@ def read(path: Path) -> Known:
         except ValidationError as error:
             problem = error.errors()[0]
             raise Refused("", f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from None
-        except Refused as refusal:
-            not_json = refusal.message.startswith("this is not JSON")
-            raise refusal if not_json else Refused("", 'must be an object: {"known": [...]}.') from None
+        except NotAnObject:
+            raise Refused("", 'must be an object: {"known": [...]}.') from None
     return {
         Key.of(Where(entry.op, entry.place, dtype, order, entry.job), entry.verdict, entry.cause): entry.reason
         for entry in entries

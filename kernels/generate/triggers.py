@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from crossplace.kernels.case import Case
-from crossplace.kernels.generate.choices import Key
+from crossplace.kernels.generate.choices import Key, axis_key
 
 _VALUES = {
     "positive": "is all positive",
@@ -39,6 +39,10 @@ _INDICES = {
     "all special": "has only the padding or ignored value",
 }
 _LAYOUTS = {"broadcast": "has a stride of 0", "channels_last": "is channels-last"}
+# Each of these choices calls for some number of axes, so a trigger that has one leaves the rank out.
+_IMPLY_A_RANK = {("attr", "axis"), ("relation", "broadcasting"), *map(axis_key, range(2, 17))}
+# An option of several words is a whole statement, such as "x is a vector", except in these choices.
+_PHRASE_OPTIONS = {("relation", "the new shape")}
 
 
 def clauses(needed: Mapping[Key, Any], equal_sizes: Sequence[Key] = ()) -> list[str]:
@@ -53,9 +57,7 @@ def clauses(needed: Mapping[Key, Any], equal_sizes: Sequence[Key] = ()) -> list[
 
 def essential(needed: Mapping[Key, Any]) -> dict[Key, Any]:
     found = {key: value for key, value in needed.items() if key[0] != "size" or not 0 < value <= 3}
-    implied = any(
-        key[0] == "layout" or key[1].startswith("axis") or key == ("relation", "broadcasting") for key in needed
-    )
+    implied = any(key[0] == "layout" or key in _IMPLY_A_RANK for key in needed)
     return {key: value for key, value in found.items() if key[0] != "rank" or not (implied and value)}
 
 
@@ -86,7 +88,7 @@ def _clause(key: Key, value: Any) -> str:
             return f"`{name}` is {value if isinstance(value, str) else json.dumps(value)}"
     if value is True:
         return name
-    is_statement = isinstance(value, str) and " " in value and not value.startswith("given")
+    is_statement = isinstance(value, str) and " " in value and key not in _PHRASE_OPTIONS
     return value if is_statement else f"{name} is {list(value) if isinstance(value, tuple) else value}"
 
 

@@ -96,11 +96,16 @@ def results_of(
         )
     elif judge.criteria.against == "numeric":
         baselines_by_tensor = baselines.from_differences(judge, place, first, runner.run_all)
-    found = list(judge.results(place, first, baselines_by_tensor))
+
+    def results(outcome: Outcome) -> list[Result]:
+        found = list(judge.results(place, outcome, baselines_by_tensor))
+        for result in found:
+            result.failed_to_start = outcome.description.failed_to_start
+        return found
+
+    found = results(first)
     for again in later:
-        found = worst_of_each(
-            [*found, *with_differences(judge, first, again, judge.results(place, again, baselines_by_tensor))]
-        )
+        found = worst_of_each([*found, *with_differences(judge, first, again, results(again))])
     return found
 
 

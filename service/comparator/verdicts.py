@@ -14,7 +14,7 @@ from crossplace.service.comparator.criteria import Criteria
 from crossplace.service.comparator.diagnosis import diagnose
 from crossplace.service.comparator.errors import Measure, distance, obeys, peak
 from crossplace.service.comparator.oracle import Explanation, Oracle
-from crossplace.service.schemas.report import Result, Verdict
+from crossplace.service.schemas.report import Result, Verdict, diagnosis_of
 from crossplace.workers.place import Outcome
 
 
@@ -153,9 +153,11 @@ class Judge:
             return _verdict("pass" if allowed else "warn", explanation.cause, str(explanation)) | {"blind": blind}
         wrong = int((measure.ratios > 1).sum())
         detail = f"{wrong:,} of {measure.got.size:,} elements {'is' if wrong == 1 else 'are'} wrong beyond any rounding"
-        pattern = diagnose(measure, self.oracle.case, name)
+        patterns = diagnose(measure, self.oracle.case, name)
+        diagnosis = diagnosis_of(patterns)
         cause = "not_finite" if np.isinf(measure.max_absolute_error) else "wrong_value"
-        return _verdict("fail", cause, f"{detail}: {pattern}" if pattern else detail) | {"diagnosis": pattern or None}
+        detail += f": {diagnosis}" if diagnosis else ""
+        return _verdict("fail", cause, detail) | {"diagnosis": diagnosis, "patterns": patterns}
 
 
 def _verdict(verdict: Verdict, cause: str | None, detail: str) -> dict[str, Any]:

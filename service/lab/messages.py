@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator
 
 from crossplace.service.config import Limits
 from crossplace.service.lab.cases import SentCase
@@ -15,6 +17,7 @@ from crossplace.service.schemas.job import Name
 from crossplace.service.schemas.listings import RunKind
 from crossplace.service.schemas.report import Report
 from crossplace.service.schemas.sweep import SweepReport
+from crossplace.service.schemas.upgrades import current_description
 from crossplace.workers.place import Outcome, PlaceDescription, RunOptions
 from crossplace.workers.process.supervisor import not_run
 
@@ -24,7 +27,7 @@ TaskName = Literal["judge", "call"]
 class Offer(Message):
     """A place of one host's."""
 
-    about: PlaceDescription
+    about: Annotated[PlaceDescription, BeforeValidator(current_description)]
     host: Name
     argument: str | None  # its `--place` argument there
     served: bool  # false if it is absent there, so that no call is taken for it
@@ -96,4 +99,4 @@ class Reply(Message):
 
 def unavailable(about: PlaceDescription, reason: str, *, broken: bool = False) -> PlaceDescription:
     """Its results are `error` if it is broken, else `skipped`."""
-    return dataclasses.replace(about, available=False, reason=reason, broken=broken)
+    return dataclasses.replace(about, available=False, reason=reason, broken=broken, failed_to_start=False)

@@ -19,6 +19,10 @@ _NOT_FIELDS = {"int", "float", "[key]"}
 _MESSAGES = {"string_pattern_mismatch": "remove the control characters.", "missing": "this field is required."}
 
 
+class NotAnObject(Refused):
+    """The text is valid JSON, but not an object."""
+
+
 def parse_json(text: bytes) -> dict[str, Any]:
     """Pydantic's parser, unlike the standard one, bounds nesting (at 200) and refuses lone surrogates."""
     try:
@@ -27,7 +31,7 @@ def parse_json(text: bytes) -> dict[str, Any]:
         cause = str(error).replace("recursion limit exceeded", "nesting is past the limit of 200 levels")
         raise Refused("", f"this is not JSON in UTF-8: {cause}.") from None
     if not isinstance(document, dict):
-        raise Refused("", 'give a JSON object: {"op": "tanh"} is a job, and {"ops": ["tanh"]} a sweep.')
+        raise NotAnObject("", 'give a JSON object: {"op": "tanh"} is a job, and {"ops": ["tanh"]} a sweep.')
     return document
 
 

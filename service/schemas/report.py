@@ -6,7 +6,9 @@ import math
 from collections.abc import Iterable
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, PlainSerializer
+from pydantic import BaseModel, PlainSerializer, model_validator
+
+from crossplace.service.schemas.upgrades import with_failed_to_start
 
 Verdict = Literal["pass", "warn", "fail", "error", "skipped"]
 State = Literal["queued", "running", "done", "cancelled"]
@@ -34,6 +36,17 @@ class Worst(BaseModel):
     budget: Number
 
 
+class Pattern(BaseModel, frozen=True):
+    """Something that the wrong elements have in common. Programs read `code`, because `text` may be reworded."""
+
+    code: str
+    text: str
+
+
+def diagnosis_of(patterns: Iterable[Pattern]) -> str | None:
+    return "; ".join(pattern.text for pattern in patterns) or None
+
+
 class Result(BaseModel):
     """The verdict on one tensor from one place. The figures are null when nothing was compared."""
 
@@ -45,6 +58,8 @@ class Result(BaseModel):
     cause: str | None = None
     detail: str = ""
     diagnosis: str | None = None  # of a fail: what the wrong elements have in common
+    patterns: list[Pattern] = []  # the parts of the diagnosis
+    failed_to_start: bool = False  # of an error: the place never ran
     max_relative_error: Number | None = None
     max_absolute_error: Number | None = None
     budget_ratio: Number | None = None
@@ -54,6 +69,8 @@ class Result(BaseModel):
     step: int | None = None  # of a job with steps: the worst one, from 0
     nearer: str | None = None  # against a place: which of the two is nearer the reference
     ran: dict[str, str] = {}  # library versions, device name and mode
+
+    _upgrade = model_validator(mode="before")(with_failed_to_start)
 
 
 class Diff(BaseModel):

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from crossplace.service.schemas.job import Caseless, DTypeName, Name, Order, Seed, StrictModel, Text
 from crossplace.service.schemas.report import Number, State, Verdict
+from crossplace.service.schemas.upgrades import with_failed_to_start
 
 Effort = Annotated[Literal["quick", "normal", "deep"], Caseless]
 Counts = dict[Verdict, int]
@@ -63,11 +64,14 @@ class Finding(BaseModel):
     tensor: str
     detail: str
     diagnosis: str | None = None
+    failed_to_start: bool = False  # of an error: the place never ran
     budget_ratio: Number | None = None
     trigger: str  # what could not be simplified, such as "only when the last axis exceeds 1024"; or ""
     smallest: str  # the job in a line, such as "x [1025], out@cot [1025] transposed"
     job: dict[str, Any]  # the smallest job found that shows it
     job_id: str | None = None  # on a service: that job, stored with its tensors
+
+    _upgrade = model_validator(mode="before")(with_failed_to_start)
 
 
 class Progress(BaseModel):

@@ -16,14 +16,15 @@ from crossplace.service.comparator.verdicts import Judge
 from crossplace.service.config import Limits
 from crossplace.service.reporting.job_files import case_to_job
 from crossplace.service.schemas.job import Job
-from crossplace.service.schemas.report import SEVERITY, Result
+from crossplace.service.schemas.report import SEVERITY, Result, diagnosis_of
 from crossplace.service.schemas.sweep import Finding, Sweep
 from crossplace.service.sweep.case_runner import CaseRunner, Failure
 from crossplace.service.sweep.minimize import MinimalFailure
 from crossplace.service.sweep.place_run import FailureGroup
 
 _WRONG_VALUES = ("wrong_value", "not_finite")
-_SHOWN = {"place", "emulated", "order", "cause", "verdict", "tensor", "detail", "budget_ratio"}
+_SHOWN = {"place", "emulated", "order", "cause", "verdict", "tensor", "detail", "budget_ratio", "failed_to_start"}
+_NEED_MANY_ELEMENTS = ("factor", "repeated_indices", "tail", "one_index")  # a case of any size can show other patterns
 
 
 @dataclass(frozen=True)
@@ -101,13 +102,13 @@ def _diagnosis(group: FailureGroup, minimal: MinimalFailure) -> str | None:
     """The smallest case may have too few elements to show a pattern that many of the others do."""
     if minimal.stale:
         return "stale data: the result holds that of the earlier call"
-    if group.diagnoses[REPEATS] > 1:  # few cases can show it: it takes a row that is used just once
-        return REPEATS
-    common = [part for part, count in group.diagnoses.most_common(2) if count > max(group.count / 6, 1)]
-    common = [part for part in common if part.startswith(("every element", "only"))]  # any case can show the rest
+    if group.patterns[REPEATS] > 1:  # few cases can show it: it takes a row that is used just once
+        return REPEATS.text
+    common = [pattern for pattern, count in group.patterns.most_common(2) if count > max(group.count / 6, 1)]
+    common = [pattern for pattern in common if pattern.code in _NEED_MANY_ELEMENTS]
     result, case = minimal.failure.result, minimal.failure.case
     telling = result.diagnosis and case.traced.results[result.tensor].size > 1
-    return "; ".join(common) if common and not telling else result.diagnosis
+    return diagnosis_of(common) if common and not telling else result.diagnosis
 
 
 def _one_fault(known: _Entry, new: _Entry) -> bool:

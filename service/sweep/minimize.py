@@ -106,7 +106,7 @@ def _only_when(said: Sequence[str]) -> str:
 
 def _raised(seen: Failure) -> str:
     """The type of an exception, so that shrinking does not slip from one to another."""
-    return seen.result.detail.partition(":")[0] if seen.result.cause == "exception" else ""
+    return seen.runs[-1].exception_types.get(seen.result.order, "") if seen.result.cause == "exception" else ""
 
 
 def _cases(specs: Sequence[CaseSpec]) -> list[Case]:

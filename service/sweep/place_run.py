@@ -13,7 +13,7 @@ from typing import NamedTuple
 from crossplace.kernels.generate.case_spec import CaseSpec, TracedCase
 from crossplace.kernels.generate.triggers import meets
 from crossplace.service.comparator.oracle import Oracle
-from crossplace.service.schemas.report import Result
+from crossplace.service.schemas.report import Pattern, Result
 from crossplace.service.sweep.case_runner import CaseRunner, Failure
 from crossplace.service.sweep.minimize import MinimalFailure, Minimizer
 from crossplace.service.sweep.tally import FailureKey, Tally
@@ -44,7 +44,7 @@ class FailureGroup:
     failure: Failure
     position: int
     count: int = 0
-    diagnoses: Counter[str] = field(default_factory=Counter)
+    patterns: Counter[Pattern] = field(default_factory=Counter)
     minimal: MinimalFailure | None = None
 
 
@@ -135,9 +135,9 @@ class PlaceRun:
     def _follow(self, key: FailureKey, results: list[Result], new: FailureGroup) -> None:
         group = self.groups.setdefault(key, new)
         if group.minimal is None and new.traced_case.work < group.traced_case.work:
-            group = self.groups[key] = dataclasses.replace(new, count=group.count, diagnoses=group.diagnoses)
+            group = self.groups[key] = dataclasses.replace(new, count=group.count, patterns=group.patterns)
         group.count += len(results)
-        group.diagnoses.update(part for result in results for part in (result.diagnosis or "").split("; ") if part)
+        group.patterns.update(pattern for result in results for pattern in result.patterns)
         if key.verdict == "error":
             minimal = self._minimize(key, new)
             group.minimal = group.minimal or minimal

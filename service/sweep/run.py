@@ -116,5 +116,6 @@ class _Sweeper:
         result = Result(place=place, emulated=about.emulated, order=order, tensor="", verdict="skipped", detail=why)
         if about.broken or place in self._plan.criteria.require:
             result.verdict, result.cause = "error", "exception" if about.broken else "required"
+            result.failed_to_start = about.failed_to_start
             self._findings.add_absence(part.op.name, part.dtype, result)
         self._tally.add(part.op.name, part.dtype, result)

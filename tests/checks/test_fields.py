@@ -152,3 +152,10 @@ def test_a_refusal_names_the_field_and_the_fix(check, job, field, said):
     with pytest.raises(Refused) as refusal:
         check(**job)
     assert refusal.value.field == field and said in refusal.value.message
+
+
+def test_a_diagnosis_comes_with_the_code_of_each_pattern(check):
+    x = np.arange(1, 41, dtype=np.float32)
+    out = check.recorded({"out": np.where(x > 32, 0, x * x)}, op="square", inputs={"x": x}, order=0)["out"]
+    assert [pattern.code for pattern in out.patterns] == ["zeros", "tail"]
+    assert out.diagnosis == "the wrong elements are zero; only the tail is wrong: from index 32 of 40 on axis 0"

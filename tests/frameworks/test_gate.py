@@ -8,6 +8,10 @@ from markdown_it import MarkdownIt
 from typer.testing import CliRunner
 
 from crossplace.cli.app import app
+from crossplace.gate.checks import of_job, of_sweep
+from crossplace.service.schemas import upgrades
+from crossplace.service.schemas.report import Report
+from crossplace.service.schemas.sweep import SweepReport
 
 WRONG = {"op": "square", "inputs": {"x": [2]}, "places": [], "order": 0, "recorded": {"board": {"out": [5]}}}
 RIGHT = WRONG | {"recorded": {"board": {"out": [4]}}}
@@ -133,3 +137,24 @@ def test_users_text_stays_text(tmp_path):
 def test_a_folder_with_no_job_is_refused():
     done = run("check", ".")
     assert done.exit_code == 2 and "holds no job" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("detail", "ran"),
+    [("it fails to start: ImportError", False), ("its file cannot be read: gone", False), ("KeyError: 'x'", True)],
+)
+def test_a_report_of_the_first_release_still_tells_a_failed_start(detail, ran):
+    found = {"place": "mine", "order": 0, "tensor": "out", "verdict": "error", "cause": "exception", "detail": detail}
+    job = Report(id="a", state="done", op="tanh", dtype="float32", order=0, results=[found])
+    found |= {"op": "tanh", "dtype": "float32"}
+    finding = found | {"count": 1, "fault": 1, "trigger": "", "smallest": "", "job": {}}
+    sweep = SweepReport(id="b", state="done", findings=[finding], cells=[found | {"counts": {"error": 1}}])
+    assert [problem.ran for check in (*of_job(job), *of_sweep(sweep)) for problem in check.problems] == [ran, ran]
+
+
+@pytest.mark.parametrize("command", [["check", "--op", "tanh"], ["sweep", "--op", "tanh", "--dtype", "float32"]])
+def test_a_failed_start_is_marked_by_its_field_and_not_by_its_words(tmp_path, monkeypatch, command):
+    monkeypatch.setattr(upgrades, "_FAILED_START", ())
+    (tmp_path / "broken.py").write_text("import no_such_module")
+    report = json.loads(run(*command, "--place", "broken.py", "--json").stdout)
+    assert {found["failed_to_start"] for found in report.get("results") or report["findings"]} == {True}

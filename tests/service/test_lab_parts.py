@@ -1,5 +1,7 @@
 """Cases on the wire, and the record of who has which task."""
 
+from contextlib import closing
+
 import pytest
 
 from crossplace.kernels.catalogue import built_in
@@ -9,8 +11,10 @@ from crossplace.service.config import Limits
 from crossplace.service.lab.cases import SentCase
 from crossplace.service.lab.dispatch import MAX_LOSSES, Dispatch, Task
 from crossplace.service.lab.parcels import Parcel, seal, unseal
+from crossplace.service.lab.roster import Roster
 from crossplace.service.lab.transit import Transit
 from crossplace.service.schemas.parsing import parse_job
+from crossplace.service.store.store import Store
 
 
 def case_of(**job):
@@ -85,3 +89,13 @@ def test_a_task_that_keeps_losing_its_host_is_given_up():
         assert dispatch.claim(fatal.id, str(host))
     assert dispatch.to_send() == []
     assert "were lost" in fatal.answer.result(0).failure
+
+
+def test_a_place_that_the_first_release_stored_is_still_known(tmp_path):
+    about = {"name": "xpu", "available": True, "reason": "", "emulated": True, "dtypes": ["float32"], "ops": None}
+    about |= {"ran": {"mode": "int16"}, "economy": "int16", "broken": False, "partial": False, "attributes": {}}
+    about |= {"users_code": False, "compiles": False, "formulas": []}
+    with closing(Store(str(tmp_path / "lab.db"))) as store:
+        store.announced.keep("xpu", {"about": about, "host": "rack1", "argument": None, "served": True})
+        place = Roster(store.announced, Limits()).describe("xpu")
+    assert (place.available, place.dtypes, place.relaxation) == (True, ("float32",), "int16")

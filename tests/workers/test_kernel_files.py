@@ -6,6 +6,10 @@ import numpy as np
 import pytest
 
 from crossplace import Refused
+from crossplace.service.check.plan import plan_job
+from crossplace.service.config import Limits
+from crossplace.service.schemas.job import Job
+from crossplace.workers.place import RunOptions
 
 SOURCE = """
 import functools, itertools, os, signal, time
@@ -179,3 +183,10 @@ def test_against_a_place_says_which_is_nearer_the_reference(mine):
     result = mine.results(**SAME_SHAPES, against="cpu")["y@grad"]
     assert (result.verdict, result.nearer) == ("fail", "cpu")
     assert result.worst.want == np.float32(result.worst.want) != 0  # cpu's own value, not the reference's
+
+
+def test_an_outcome_names_the_class_of_each_exception(check_on):
+    check = check_on("raising.py", "def square(x): return x * x\ndef square_grad(x, g): raise KeyError('a: b')")
+    case = plan_job(Job(op="square"), Limits(), []).case
+    (outcome,) = check.pool.submit("raising", [case], RunOptions()).result()
+    assert outcome.exception_types == {1: "KeyError"}

@@ -9,7 +9,6 @@ import numpy as np
 from crossplace.kernels.case import Tensor
 from crossplace.kernels.graph import Array
 from crossplace.kernels.program import DerivativeOrder
-from crossplace.workers.errors import format_exception
 from crossplace.workers.frameworks.library import Function, Library
 from crossplace.workers.place import Outcome
 
@@ -36,7 +35,7 @@ def run_orders(
         raise NotImplementedError(f"this mode has no gradients above order {library.max_order}")
     except (Exception, SystemExit) as error:
         reason = library.skip_reason(error)
-        return outcome.skip(order, reason) if reason else outcome.fail(order, format_exception(error))
+        return outcome.skip(order, reason) if reason else outcome.fail_with(order, error)
 
 
 def changed(before: Mapping[str, Tensor], after: Mapping[str, Array]) -> list[str]:

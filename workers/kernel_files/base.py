@@ -15,7 +15,6 @@ from crossplace.kernels.declare import Attrs, Op
 from crossplace.kernels.dtypes import numpy_dtype
 from crossplace.kernels.graph import Array, Shape
 from crossplace.kernels.program import Apply, trace
-from crossplace.workers.errors import format_exception
 from crossplace.workers.place import Outcome, Place, PlaceDescription
 
 SUFFIXES = ("", "_grad", "_double_grad", "_triple_grad")
@@ -84,7 +83,7 @@ class KernelPlace(Place):
             except NotImplementedError as error:
                 outcome.skipped[order] = str(error) or "not implemented"
             except (Exception, SystemExit) as error:
-                outcome.errors[order] = format_exception(error)
+                outcome.fail_with(order, error, last=order)
         outcome.tensors = {name: value for name, value in outcome.tensors.items() if name in case.traced.results}
         return outcome
 

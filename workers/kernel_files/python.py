@@ -99,6 +99,7 @@ class KernelFile(KernelPlace):
                 outcome.tensors |= {name: found.tensors[name] for name in derivative.results if name in found.tensors}
             outcome.skipped |= {order: why for order, why in found.skipped.items() if order in supplied}
             outcome.errors |= {order: why for order, why in found.errors.items() if order in supplied}
+            outcome.exception_types |= {k: name for k, name in found.exception_types.items() if k in supplied}
             outcome.overwritten |= {order: names for order, names in found.overwritten.items() if order in supplied}
 
     def _call_on_arrays(self, function: Callable[..., Any], /, *arrays: Array, **attrs: Any) -> Any:

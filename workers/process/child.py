@@ -44,7 +44,7 @@ def _opened(address: PlaceSpec, version: str) -> tuple[Place | None, PlaceDescri
     except Unavailable as absence:
         return None, PlaceDescription(address.name, False, str(absence))
     except (Exception, SystemExit) as error:
-        return None, PlaceDescription(address.name, False, f"it fails to start: {format_exception(error)}", broken=True)
+        return None, PlaceDescription.of_failed_start(address.name, f"it fails to start: {format_exception(error)}")
     return place, place.describe(address.name)
 
 
@@ -82,4 +82,4 @@ def _run(address: PlaceSpec, version: str, case: Case) -> Outcome:
     except NotImplementedError as error:
         return Outcome().skip(0, str(error) or "not implemented")
     except (Exception, SystemExit) as error:
-        return Outcome().fail(0, format_exception(error))
+        return Outcome().fail_with(0, error)

@@ -90,7 +90,7 @@ class Supervisor:
         try:
             version = self.address.version()
         except OSError as error:
-            return PlaceDescription(name, False, f"its file cannot be read: {error.strerror}", broken=True)
+            return PlaceDescription.of_failed_start(name, f"its file cannot be read: {error.strerror}")
         known = self._description
         if known and version == self._version and (self._process or not known.available):
             return known
@@ -100,8 +100,8 @@ class Supervisor:
         try:
             description = self._call(child.describe, limit=max(_START_LIMIT, self.time_limit))
         except _DEATHS as death:
-            description = PlaceDescription(
-                name, False, f"it fails to start: {describe_exit(death, _START_LIMIT)}", broken=True
+            description = PlaceDescription.of_failed_start(
+                name, f"it fails to start: {describe_exit(death, _START_LIMIT)}"
             )
         if not description.available:
             self._stop()
