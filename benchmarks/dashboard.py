@@ -18,7 +18,7 @@ from pathlib import Path
 
 from fastapi.testclient import TestClient
 
-from crossplace.kernels.catalogue import all_ops
+from crossplace.kernels.catalogue import BUILT_IN
 from crossplace.kernels.dtypes import FLOATS
 from crossplace.service.api.app import create_app
 from crossplace.service.config import Limits
@@ -51,7 +51,7 @@ MOST = 3.0
 
 def fill(store: Store, results: int) -> None:
     """Each commit checks every op in every dtype to third order, and one job in seven fails."""
-    checks = [(op.name, dtype) for op in all_ops() for dtype in FLOATS]
+    checks = [(op.name, dtype) for op in BUILT_IN.all() for dtype in FLOATS]
     with store.engine.begin() as db:
         for number, (op, dtype) in enumerate(itertools.islice(itertools.cycle(checks), -(-results // PER_JOB))):
             report = made_up(number, op, dtype, str(number // len(checks)))

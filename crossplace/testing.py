@@ -22,10 +22,9 @@ from crossplace.output.job_files import read_job
 from crossplace.output.report_table import print_report
 from crossplace.output.sweep_summary import print_sweep
 from crossplace.output.terminal import printable
-from crossplace.service.check.plan import plan_job
-from crossplace.service.check.run import check_plan
+from crossplace.service.check.run import run_check
 from crossplace.service.config import Limits, configured_limits
-from crossplace.service.schemas.parsing import parse_job, parse_sweep
+from crossplace.service.schemas.parsing import parse_sweep
 from crossplace.service.schemas.report import Report
 from crossplace.service.schemas.sweep import SweepReport
 from crossplace.service.sweep.plan import plan_sweep
@@ -58,8 +57,7 @@ def assert_consistent(
         name, job = Path(job).stem, read_job(os.fspath(job), limits.max_request_bytes)
     document = {**({"op": job} if isinstance(job, str) else job or {}), **fields}
     pool = _pool(places, limits)
-    plan = plan_job(parse_job(with_packed_tensors(_on_host(document)) | _named(pool)), limits, pool.names)
-    report = check_plan(plan, pool).report(uuid.uuid4().hex, plan)
+    report = run_check(with_packed_tensors(_on_host(document)) | _named(pool), pool, limits).report()
     _conclude(Review(checks.of_job(report, name), accepted, strict), lambda: print_report(report, name or ""))
     return report
 
@@ -72,7 +70,8 @@ def assert_sweep(
     limits, accepted = configured_limits([]), read(Path(known)) if known else {}
     pool = _pool(places, limits)
     request = ({"ops": list(ops)} if ops else {}) | fields | _named(pool)
-    report = run_sweep(uuid.uuid4().hex, plan_sweep(parse_sweep(request), limits, pool.names), pool).report
+    plan = plan_sweep(parse_sweep(request), limits, pool.names, pool.catalogue)
+    report = run_sweep(uuid.uuid4().hex, plan, pool).report
     _conclude(Review(checks.of_sweep(report), accepted, strict), lambda: print_sweep(report))
     return report
 

@@ -1,21 +1,34 @@
-"""Checking an attribute's value against its annotation."""
+"""An op's attribute, and checking a value against its annotation.
+
+A place's process checks no value and may lack pydantic, so that is imported only where it is used.
+"""
 
 from __future__ import annotations
 
 import inspect
 import json
 import typing
+from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from pydantic import ConfigDict, TypeAdapter, ValidationError
-
-from crossplace.kernels.declare import Attribute
 from crossplace.kernels.errors import Refused
+
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
+
+
+@dataclass(frozen=True)
+class Attribute:
+    name: str
+    annotation: Any
+    default: Any  # inspect.Parameter.empty if it must be given
 
 
 @cache
 def _adapter(annotation: Any) -> TypeAdapter[Any]:
+    from pydantic import ConfigDict, TypeAdapter
+
     return TypeAdapter(annotation, config=ConfigDict(allow_inf_nan=False))
 
 
@@ -32,6 +45,8 @@ def _hashable(value: Any) -> Any:
 
 
 def validated(attribute: Attribute, value: Any) -> Any:
+    from pydantic import ValidationError
+
     if isinstance(value, str):
         words = [word for word in typing.get_args(attribute.annotation) if isinstance(word, str)]
         value = next((word for word in words if word.lower() == value.strip().lower()), value)

@@ -1,7 +1,8 @@
-"""Every op: those in `ops/`, found by importing it, and those of the files that users load."""
+"""Finding ops: the built-in ones in `ops/`, and those that users' files declare."""
 
 from __future__ import annotations
 
+import copyreg
 import dataclasses
 import importlib
 import pkgutil
@@ -12,9 +13,35 @@ from typing import Any
 from crossplace.kernels import ops
 from crossplace.kernels.declare import Op, squash
 from crossplace.kernels.errors import unknown
+from crossplace.kernels.opaque_ops import opaque_op
 from crossplace.kernels.user_files import load_file
 
-providers: list[Callable[[], Iterable[Op]]] = []  # of users' ops; asked each time, since a file may be edited
+# A provider gives users' ops. It is asked at each look-up, because their file may have been edited.
+Provider = Callable[[], Iterable[Op]]
+
+
+class Catalogue:
+    """The built-in ops, and the custom ops of one set of places."""
+
+    def __init__(self, providers: Iterable[Provider] = ()) -> None:
+        self._providers = tuple(providers)
+
+    def all(self) -> list[Op]:
+        return [*built_in().values(), *self._custom().values()]
+
+    def find(self, name: str) -> Op:
+        found = _by_spelling().get(squash(name)) or self._custom().get(squash(name))
+        if found is None:
+            raise unknown("op", "op", name, [spelling for op in self.all() for spelling in (op.name, *op.aliases)])
+        return found
+
+    def _custom(self) -> dict[str, Op]:
+        """A formula wins over an opaque kernel of the same name."""
+        found = sorted((op for provider in self._providers for op in provider()), key=lambda op: op.opaque is None)
+        return {squash(op.name): op for op in found}
+
+
+BUILT_IN = Catalogue()
 
 
 def declared_in(namespace: Mapping[str, Any]) -> list[Op]:
@@ -33,25 +60,13 @@ def _by_spelling() -> dict[str, Op]:
     return {squash(name): op for op in built_in().values() for name in (op.name, *op.aliases)}
 
 
-def _custom() -> dict[str, Op]:
-    """A formula wins over a bare kernel of the same name."""
-    found = sorted((op for provider in providers for op in provider()), key=lambda op: op.opaque is None)
-    return {squash(op.name): op for op in found}
-
-
 def is_built_in(name: str) -> bool:
     return squash(name) in _by_spelling()
 
 
-def all_ops() -> list[Op]:
-    return [*built_in().values(), *_custom().values()]
-
-
 def find_op(name: str) -> Op:
-    found = _by_spelling().get(squash(name)) or _custom().get(squash(name))
-    if found is None:
-        raise unknown("op", "op", name, [spelling for op in all_ops() for spelling in (op.name, *op.aliases)])
-    return found
+    """Find a built-in op. A custom op is found only in the catalogue of the places that loaded it."""
+    return BUILT_IN.find(name)
 
 
 @cache
@@ -61,5 +76,13 @@ def ops_of_file(path: str, digest: str) -> dict[str, Op]:
     return {op.name: dataclasses.replace(op, source=(path, digest)) for op in declared}
 
 
-def resolve(name: str, source: tuple[str, str] | None) -> Op:
+def _unpickled(name: str, source: tuple[str, str] | None) -> Op:
     return ops_of_file(*source)[name] if source else find_op(name)
+
+
+def _pickled(op: Op) -> tuple[Any, ...]:
+    """An op travels between processes by its name and its file, so the other side finds its own copy."""
+    return (opaque_op, (op.opaque,)) if op.opaque else (_unpickled, (op.name, op.source))
+
+
+copyreg.pickle(Op, _pickled)

@@ -10,14 +10,15 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias, TypeVar, overload
 
 from crossplace.kernels import trace  # noqa: F401 (it teaches NumPy's functions to take nodes)
+from crossplace.kernels.attributes import Attribute, described, validated
 from crossplace.kernels.dtypes import FLOATS, INTEGERS
 from crossplace.kernels.errors import Refused, unknown
 from crossplace.kernels.graph import Array, Node, Shape, as_node
+from crossplace.kernels.opaque_kernel import OpaqueKernel
 from crossplace.kernels.primitives.annotations import stop_gradient
 
 if TYPE_CHECKING:
     from crossplace.kernels.generate.choices import Choices
-    from crossplace.kernels.opaque_ops import OpaqueKernel
 
 SlotKind: TypeAlias = Literal["differentiable", "fixed", "index"]
 Fixed: TypeAlias = Annotated[Array, "fixed"]  # floats with no gradient
@@ -32,13 +33,6 @@ class Slot:
     kind: SlotKind = "differentiable"
     optional: bool = False
     variadic: bool = False  # stands for name0, name1, …
-
-
-@dataclass(frozen=True)
-class Attribute:
-    name: str
-    annotation: Any
-    default: Any  # inspect.Parameter.empty if it must be given
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,8 +100,6 @@ class Op:
 
     def read_attrs(self, given: Mapping[str, Any]) -> Attrs:
         """Every attribute, checked against its annotation, with defaults filled in and lists as tuples."""
-        from crossplace.kernels.attributes import validated  # pydantic, which a worker need not load
-
         attrs = {}
         for key, value in given.items():
             name = self.spelling(key, list(self.attributes))
@@ -142,8 +134,6 @@ class Op:
         return {name: {"shape": list(spec)} if isinstance(spec, tuple) else spec for name, spec in example.items()}
 
     def describe(self) -> dict[str, Any]:
-        from crossplace.kernels.attributes import described
-
         return {
             "name": self.name,
             "family": self.family,
@@ -156,13 +146,6 @@ class Op:
             "dtypes": list(self.dtypes),
             "example": {"inputs": self.example_inputs(), "attrs": dict(self.example_attrs)},
         }
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A formula travels between processes by name."""
-        from crossplace.kernels.catalogue import resolve
-        from crossplace.kernels.opaque_ops import opaque_op
-
-        return (opaque_op, (self.opaque,)) if self.opaque else (resolve, (self.name, self.source))
 
 
 def squash(name: str) -> str:

@@ -6,7 +6,6 @@ import inspect
 import json
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
@@ -16,21 +15,12 @@ from crossplace.kernels.case import Case, Tensor
 from crossplace.kernels.declare import Op
 from crossplace.kernels.errors import Refused
 from crossplace.kernels.graph import Array, Node, Primitive, make
+from crossplace.kernels.opaque_kernel import OpaqueKernel
 from crossplace.kernels.program import Apply, Program
 from crossplace.kernels.user_files import load_file
 
 Probe = Callable[[Case], Array]  # the kernel's forward result, or None if it crashes
 callers: dict[tuple[str, str], Callable[..., Any]] = {}  # by source: how its kernels are called with NumPy arrays
-
-
-@dataclass(frozen=True)
-class OpaqueKernel:
-    name: str
-    source: tuple[str, str]
-    inputs: tuple[str, ...]
-    defaults: tuple[tuple[str, Any], ...]  # of its attributes
-    dtypes: tuple[str, ...]  # those fine enough to take differences in
-    example: str  # a job's `inputs`, in JSON
 
 
 class Opaque(Primitive):

@@ -8,12 +8,10 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from crossplace.kernels.catalogue import find_op
+from crossplace.kernels.catalogue import Catalogue
 from crossplace.kernels.errors import Refused
-from crossplace.service.check.plan import plan_job
-from crossplace.service.check.run import check_plan
+from crossplace.service.check.run import run_check
 from crossplace.service.config import Limits
-from crossplace.service.schemas.parsing import parse_job
 from crossplace.service.schemas.report import Result, Verdict, worst_of
 from crossplace.workers.native import sources
 from crossplace.workers.native.build import find_compiler
@@ -83,13 +81,13 @@ def _examine(pool: Places, name: str) -> PlaceHealth:
         return PlaceHealth(place=name, verdict="skipped", notes=["no function in it is named after an op"])
     verdicts: list[Verdict] = []
     notes: dict[tuple[str, str | None], str] = {}  # one for each subject and cause
-    for subject, job in _jobs(about):
+    for subject, job in _jobs(about, pool.catalogue):
         try:
-            plan = plan_job(parse_job(job | {"places": [name]}), Limits(), pool.names)
+            checked = run_check(job | {"places": [name]}, pool, Limits())
         except Refused as refusal:
             notes[subject, None] = f"{subject}: skipped: {refusal}"
             continue
-        for result in check_plan(plan, pool).results:
+        for result in checked.result.results:
             verdicts.append(result.verdict)
             if result.verdict != "pass":
                 notes.setdefault((subject, result.cause), _note(subject, result))
@@ -104,14 +102,14 @@ def _examine(pool: Places, name: str) -> PlaceHealth:
     )
 
 
-def _jobs(about: PlaceDescription) -> Iterator[tuple[str, dict[str, Any]]]:
+def _jobs(about: PlaceDescription, catalogue: Catalogue) -> Iterator[tuple[str, dict[str, Any]]]:
     """A kernel file runs no programs, so it gets the examples of its ops."""
     if not about.users_code:
         yield "network", NETWORK | {"dtype": _usual(about.dtypes)}
         return
     for op, order in (about.ops or {}).items():
         try:
-            dtypes = [dtype for dtype in about.dtypes if dtype in find_op(op).dtypes]
+            dtypes = [dtype for dtype in about.dtypes if dtype in catalogue.find(op).dtypes]
         except Refused:
             dtypes = list(about.dtypes)
         dtype = _usual(dtypes)

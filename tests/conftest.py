@@ -12,7 +12,7 @@ from crossplace.kernels.budget.reference import reference
 from crossplace.kernels.budget.relaxations import lenient, relaxations
 from crossplace.kernels.fusion import lazy, schedule
 from crossplace.service.check.plan import plan_job
-from crossplace.service.check.run import check_plan
+from crossplace.service.check.run import run_check
 from crossplace.service.comparator import device
 from crossplace.service.config import Limits
 from crossplace.service.schemas.parsing import parse_job
@@ -38,7 +38,7 @@ class Checker:
     def __call__(self, **job):
         if self.pool.given:
             job.setdefault("places", self.pool.given)
-        return check_plan(plan_job(parse_job(as_json(job)), Limits(), self.pool.names), self.pool)
+        return run_check(as_json(job), self.pool, Limits()).result
 
     def results(self, **job):
         """By tensor, of the job's first recorded place, or else its first place."""

@@ -13,7 +13,8 @@ from crossplace.kernels.user_files import digest_of
 from crossplace.workers.errors import format_exception
 
 
-def register_custom_ops(file: Path) -> None:
+def load_custom_ops(file: Path) -> catalogue.Provider:
+    """Load a `--formulas` file, or refuse it."""
     path = str(file.expanduser().resolve())
     try:
         found = catalogue.ops_of_file(path, digest_of(path))
@@ -21,10 +22,10 @@ def register_custom_ops(file: Path) -> None:
         raise Refused("--formulas", f"cannot load {file}: {format_exception(error)}") from None
     if not found:
         raise Refused("--formulas", f"{file} declares no op with @crossplace.op.")
-    catalogue.providers.append(partial(_as_it_is_now, path))
+    return partial(_current_ops, path)
 
 
-def _as_it_is_now(path: str) -> Iterator[Op]:
+def _current_ops(path: str) -> Iterator[Op]:
     try:
         yield from catalogue.ops_of_file(path, digest_of(path)).values()
     except Exception:  # a file that is being edited must not take the other ops with it

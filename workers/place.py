@@ -9,7 +9,7 @@ from typing import Literal
 from crossplace.kernels.case import Case
 from crossplace.kernels.dtypes import FLOATS, INTEGERS
 from crossplace.kernels.graph import Array
-from crossplace.kernels.opaque_ops import OpaqueKernel
+from crossplace.kernels.opaque_kernel import OpaqueKernel
 from crossplace.workers.errors import format_exception
 
 

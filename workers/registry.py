@@ -52,12 +52,7 @@ class PlaceSpec:
         return digest_of(self.path) if self.path else ""
 
     def open(self, version: str) -> Place:
-        """Load the place into this process, or into its own interpreter."""
-        if self.python:
-            guest = importlib.import_module("crossplace.workers.process.other_interpreter")
-            return cast(
-                Place, guest.OtherInterpreter(self.python, PlaceSpec(self.built_in or self.name, self.path), version)
-            )
+        """Load the place into this process."""
         if self.path:
             kind = importlib.import_module(FILE_KINDS[Path(self.path).suffix.lower()])
             return cast(Place, kind.open_file(self.path, version))

@@ -91,20 +91,15 @@ def check(
 
 @contextmanager
 def _local(places: list[str], limits: Limits) -> Iterator[Run]:
-    import uuid
-
-    from crossplace.service.check.plan import plan_job
-    from crossplace.service.check.run import check_plan
-    from crossplace.service.schemas.parsing import parse_job
+    from crossplace.service.check.run import run_check
     from crossplace.workers.process.pool import Pool
 
     with Pool(places, time_limit=limits.time_limit, memory_limit=limits.memory_limit) as pool:
 
         def run(job: dict[str, Any]) -> Ran:
-            plan = plan_job(parse_job(_on(pool.given, job)), limits, pool.names)
-            checked = check_plan(plan, pool)
-            report = checked.report(uuid.uuid4().hex, plan)
-            return Ran(report, lambda: local_view(report.id, plan, checked), lambda t: checked.tensors["reference"][t])
+            checked = run_check(_on(pool.given, job), pool, limits)
+            report, tensors = checked.report(), checked.result.tensors
+            return Ran(report, lambda: local_view(report.id, checked), lambda name: tensors["reference"][name])
 
         yield run
 

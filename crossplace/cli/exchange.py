@@ -33,12 +33,13 @@ def export(
     from crossplace.service.sweep.plan import plan_sweep
     from crossplace.workers.process.pool import Pool
 
-    with exits.exit_on_refusal(), Pool(formulas or []):
+    with exits.exit_on_refusal(), Pool(formulas or []) as pool:
         if not ops:
             raise Refused("--op", "name the ops that the device has: the whole catalogue would take gigabytes")
         sweep = parse_sweep({"ops": ops, "dtypes": dtypes, "order": order, "effort": effort, "seed": seed})
         try:
-            manifest = offline.export(plan_sweep(sweep, Limits(), []), folder, default_attrs=default_attrs)
+            plan = plan_sweep(sweep, Limits(), [], pool.catalogue)
+            manifest = offline.export(plan, folder, default_attrs=default_attrs)
         except OSError as error:
             raise Refused("", f"cannot write {error.filename}: {error.strerror}") from None
     typer.echo(f"{len(manifest.cases):,} cases are listed in {folder / offline.MANIFEST}.")

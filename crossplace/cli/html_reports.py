@@ -13,8 +13,8 @@ from crossplace.kernels.errors import Refused
 
 if TYPE_CHECKING:
     from crossplace.client import Client
-    from crossplace.service.check.plan import Plan
-    from crossplace.service.check.run import CheckResult
+    from crossplace.kernels.catalogue import Catalogue
+    from crossplace.service.check.run import CheckedJob
     from crossplace.service.dashboard.job_view import JobView
     from crossplace.service.schemas.sweep import SweepReport
 
@@ -34,11 +34,11 @@ HtmlFile = Annotated[
 ]
 
 
-def local_view(job_id: str, plan: Plan, checked: CheckResult) -> JobView:
+def local_view(job_id: str, checked: CheckedJob) -> JobView:
     from crossplace.service.dashboard.job_view import JobView
     from crossplace.service.reporting.tensor_summaries import summarise
 
-    return JobView(checked.report(job_id, plan), summarise(plan, checked))
+    return JobView(checked.report(job_id), summarise(checked))
 
 
 def remote_view(client: Client, job_id: str) -> JobView:
@@ -53,13 +53,13 @@ def write_jobs(path: Path, jobs: Sequence[JobView]) -> None:
     _write(path, jobs_report(jobs))
 
 
-def write_sweep(path: Path, sweep: SweepReport, view_of: Callable[[int], JobView | None]) -> None:
+def write_sweep(path: Path, sweep: SweepReport, view_of: Callable[[int], JobView | None], catalogue: Catalogue) -> None:
     """`view_of` gives the smallest job of the finding at a position."""
     from crossplace.service.dashboard.standalone import sweep_report
     from crossplace.service.reporting.faults import faults
 
     views = {fault.lead.fault: view_of(sweep.findings.index(fault.lead)) for fault in faults(sweep.findings)}
-    _write(path, sweep_report(sweep, {number: view for number, view in views.items() if view}))
+    _write(path, sweep_report(sweep, {number: view for number, view in views.items() if view}, catalogue))
 
 
 def _write(path: Path, html: str) -> None:

@@ -45,9 +45,9 @@ def _catalogue(server: str | None, token: str | None) -> list[dict[str, Any]]:
         with connect(server, token) as client:
             return client.ops()
 
-    from crossplace.kernels.catalogue import all_ops
+    from crossplace.kernels.catalogue import BUILT_IN
 
-    return [op.describe() for op in all_ops()]
+    return [op.describe() for op in BUILT_IN.all()]
 
 
 def _slot(slot: dict[str, Any]) -> str:

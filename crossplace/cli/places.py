@@ -42,7 +42,7 @@ def _find(given: list[str], server: str | None, token: str | None) -> list[Place
         with connect(server, token) as client:
             return client.places()
 
-    from crossplace.service.schemas.listings import list_places
+    from crossplace.service.scheduling.place_listing import list_places
     from crossplace.workers.process.pool import Pool
 
     with Pool(given) as pool:

@@ -51,20 +51,19 @@ def serve(
     from crossplace.service.scheduling.executor import LocalExecutor
     from crossplace.service.scheduling.scheduler import Scheduler
     from crossplace.service.store.store import Store
-    from crossplace.workers.custom_ops import register_custom_ops
+    from crossplace.workers.custom_ops import load_custom_ops
 
     log_to_standard_error(log_format.value)
     with exit_on_refusal():
         settings = configured_limits(limits or [])
-        for file in formulas or []:
-            register_custom_ops(file)
+        custom_ops = [load_custom_ops(file) for file in formulas or []]
         with server.listen(host, port) as listener:
             store = Store(db, data, min_free_disk=settings.min_free_disk)
             access = Access(store.tokens if require_token or not is_loopback(listener.getsockname()[0]) else None)
             if access.tokens and not access.tokens.all():
                 fix = "Make one first, with the same --db: crossplace token create"
                 raise Refused("--require-token" if require_token else "--host", f"requests would need a token. {fix}")
-            machine = LocalExecutor(places or [], settings)
+            machine = LocalExecutor(places or [], settings, custom_ops)
             if broker:
                 app = _lab_app(store, machine, access, broker, listener, url)
             else:

@@ -113,20 +113,22 @@ def _local(
     from crossplace.workers.process.pool import Pool
 
     with Pool(places, time_limit=limits.time_limit, memory_limit=limits.memory_limit) as pool:
-        plan = plan_sweep(parse_sweep(request | {"places": pool.given} if places else request), limits, pool.names)
+        asked = parse_sweep(request | {"places": pool.given} if places else request)
+        plan = plan_sweep(asked, limits, pool.names, pool.catalogue)
         swept, files = run_sweep(uuid.uuid4().hex, plan, pool, progress=watch), {}
         for lead in (fault.lead for fault in faults(swept.report.findings) if with_files):
             job, checked = swept.evidence[swept.report.findings.index(lead)]
             result = next(result for result in checked.results if result.tensor == lead.tensor)
             files[lead.fault] = pytest_file(job, result, pool.argument_of(lead.place))
         if html:
-            write_sweep(html, swept.report, lambda position: local_view("", *swept.evidence[position]))
+            write_sweep(html, swept.report, lambda position: local_view("", swept.evidence[position]), pool.catalogue)
         return swept.report, files
 
 
 def _remote(
     client: Client, request: dict[str, Any], places: list[str], watch: Watcher, with_files: bool, html: Path | None
 ) -> tuple[SweepReport, dict[int, str]]:
+    from crossplace.kernels.catalogue import BUILT_IN
     from crossplace.service.reporting.faults import faults
 
     report, files = client.sweep(request | {"places": places} if places else request, progress=watch), {}
@@ -135,7 +137,9 @@ def _remote(
             files[lead.fault] = client.pytest_file(lead.job_id, lead.place, lead.tensor)
     if html:
         ids = [finding.job_id for finding in report.findings]
-        write_sweep(html, report, lambda position: remote_view(client, job) if (job := ids[position]) else None)
+        write_sweep(
+            html, report, lambda position: remote_view(client, job) if (job := ids[position]) else None, BUILT_IN
+        )
     return report, files
 
 

@@ -30,7 +30,7 @@ def worker(
     from crossplace.service.config import configured_limits
     from crossplace.service.logs import log_to_standard_error
     from crossplace.service.scheduling.executor import LocalExecutor
-    from crossplace.workers.custom_ops import register_custom_ops
+    from crossplace.workers.custom_ops import load_custom_ops
 
     log_to_standard_error(log_format.value)
     with exit_on_refusal():
@@ -39,9 +39,8 @@ def worker(
             from crossplace.service.lab.host import Host
             from crossplace.service.lab.uplink import Uplink
 
-        for file in formulas or []:
-            register_custom_ops(file)
-        machine = LocalExecutor(places or [], configured_limits(limits or []))
+        custom_ops = [load_custom_ops(file) for file in formulas or []]
+        machine = LocalExecutor(places or [], configured_limits(limits or []), custom_ops)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with closing(Host(machine, Broker(broker), Uplink(server, token))) as host, suppress(KeyboardInterrupt):
             host.run()

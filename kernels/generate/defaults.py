@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from crossplace.kernels.declare import Attribute, Op
+from crossplace.kernels.attributes import Attribute
+from crossplace.kernels.declare import Op
 from crossplace.kernels.generate.choices import Choices, positive
 from crossplace.kernels.generate.values import FINITE
 from crossplace.kernels.graph import Shape

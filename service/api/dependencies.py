@@ -6,7 +6,6 @@ from typing import Annotated, cast
 
 from fastapi import Depends, Header, Path, Query, Request
 
-from crossplace.kernels.catalogue import find_op
 from crossplace.kernels.errors import Refused
 from crossplace.service.scheduling.scheduler import Scheduler
 from crossplace.service.schemas.listings import RunFilter
@@ -36,10 +35,10 @@ async def _body(request: Request, service: Service) -> bytes:
     return await read_body(request, service.limits.max_request_bytes, "Send less, or raise max_request_bytes.")
 
 
-def _run_filter(wanted: Annotated[RunFilter, Query()]) -> RunFilter:
+def _run_filter(wanted: Annotated[RunFilter, Query()], service: Service) -> RunFilter:
     """Runs are stored under the catalogue's name of their op, so an alias finds them too."""
     if wanted.op is not None:
-        wanted.op = "program" if wanted.op.lower() == "program" else find_op(wanted.op).name
+        wanted.op = "program" if wanted.op.lower() == "program" else service.executor.catalogue.find(wanted.op).name
     return wanted
 
 

@@ -7,10 +7,10 @@ from typing import Any
 from fastapi import APIRouter, HTTPException, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from crossplace.kernels.catalogue import all_ops
 from crossplace.service import metrics
 from crossplace.service.api.dependencies import Service
-from crossplace.service.schemas.listings import PlaceInfo, list_places
+from crossplace.service.scheduling.place_listing import list_places
+from crossplace.service.schemas.listings import PlaceInfo
 
 router = APIRouter(tags=["service"])
 
@@ -22,9 +22,9 @@ def get_places(service: Service) -> list[PlaceInfo]:
 
 
 @router.get("/v1/ops")
-def get_ops() -> list[dict[str, Any]]:
+def get_ops(service: Service) -> list[dict[str, Any]]:
     """The catalogue: each op's inputs, attributes, outputs and example."""
-    return [op.describe() for op in all_ops()]
+    return [op.describe() for op in service.executor.catalogue.all()]
 
 
 @router.get("/healthz")

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from crossplace.kernels.budget.relaxations import causes
 from crossplace.kernels.case import Case, Tensor
+from crossplace.kernels.catalogue import BUILT_IN, Catalogue
 from crossplace.kernels.dtypes import INTEGERS
 from crossplace.kernels.errors import Refused, unknown, within
 from crossplace.kernels.primitives.matmul import depth_of
@@ -48,9 +49,9 @@ class Plan:
         return Case(self.case.program, self.dtype, tensors)
 
 
-def plan_job(job: Job, limits: Limits, known: Iterable[str]) -> Plan:
-    """`known` are the places that the job may name."""
-    resolved = resolve_job(job, limits)
+def plan_job(job: Job, limits: Limits, known: Iterable[str], catalogue: Catalogue = BUILT_IN) -> Plan:
+    """`known` are the places that the job may name, and `catalogue` has the ops."""
+    resolved = resolve_job(job, limits, catalogue)
     tensors = {name: _read(job, name, spec, resolved.dtype_of(name), limits) for name, spec in resolved.inputs.items()}
     each_step = frozenset(resolved.input_names(job.each_step, "each_step"))
     for name in each_step:
@@ -72,7 +73,7 @@ def plan_job(job: Job, limits: Limits, known: Iterable[str]) -> Plan:
         _criteria(job, resolved, traced, names),
         _carry(job, resolved, traced),
         each_step,
-        tuple(_earlier(job, limits, names)),
+        tuple(_earlier(job, limits, names, catalogue)),
     )
     if program.opaque and (job.steps > 1 or plan.criteria.against not in ("reference", "numeric")):
         raise Refused("op", "an op with no formula is checked against its own numeric gradient, one step at a time")
@@ -83,12 +84,12 @@ def plan_job(job: Job, limits: Limits, known: Iterable[str]) -> Plan:
     return plan
 
 
-def _earlier(job: Job, limits: Limits, known: list[str]) -> Iterator[Case]:
+def _earlier(job: Job, limits: Limits, known: list[str], catalogue: Catalogue) -> Iterator[Case]:
     for number, earlier in enumerate(job.after):
         with within(f"after.{number}"):
             if earlier.after or earlier.steps > 1:
                 raise Refused("", "is one call, so it can have no `after` or `steps` of its own")
-            yield plan_job(earlier, limits, known).at_step(0)
+            yield plan_job(earlier, limits, known, catalogue).at_step(0)
 
 
 def _read(job: Job, name: str, spec: TensorSpec, dtype: str, limits: Limits) -> Tensor:
@@ -185,8 +186,10 @@ def _criteria(job: Job, resolved: ResolvedJob, traced: TracedProgram, known: lis
     if job.inputs_to_check is not None:
         checked = resolved.input_names(job.inputs_to_check, "inputs_to_check")
         with_gradient = {name for derivative in traced.derivatives for name in derivative.wrt.values()}
-        if job.order != 0 and (bare := [name for name in checked if name not in with_gradient]):
-            raise Refused("inputs_to_check", f"{bare[0]} has no gradient here: it is frozen, or the op gives it none")
+        if job.order != 0 and (without := [name for name in checked if name not in with_gradient]):
+            raise Refused(
+                "inputs_to_check", f"{without[0]} has no gradient here: it is frozen, or the op gives it none"
+            )
         left_out = set(resolved.inputs) - set(checked)
     against = job.against if job.against in job.recorded else job.against.strip().lower()
     if against not in ("reference", "numeric", *job.recorded):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from crossplace.kernels.catalogue import find_op
+from crossplace.kernels.catalogue import Catalogue
 from crossplace.kernels.declare import Op
 from crossplace.kernels.dtypes import INTEGERS
 from crossplace.kernels.errors import Refused, unknown, within
@@ -49,7 +49,7 @@ class ResolvedJob:
         return [self.tensor_name(name, list(self.inputs), field, "input") for name in typed]
 
 
-def resolve_job(job: Job, limits: Limits) -> ResolvedJob:
+def resolve_job(job: Job, limits: Limits, catalogue: Catalogue) -> ResolvedJob:
     given = {name: spec for name, spec in job.inputs.items() if "@" not in name}
     cotangents = {name: spec for name, spec in job.inputs.items() if "@" in name}
     if (job.op is None) == (job.program is None):
@@ -59,10 +59,10 @@ def resolve_job(job: Job, limits: Limits) -> ResolvedJob:
             "inputs", f"{len(given)} inputs pass the limit of {limits.max_program_length} (max_program_length)"
         )
     if job.op is None:
-        return _program(job, given, cotangents, limits)
+        return _program(job, given, cotangents, limits, catalogue)
     if job.fetch is not None:
         raise Refused("fetch", "goes with a program; for an op, use output_names")
-    op = find_op(job.op)
+    op = catalogue.find(job.op)
     if job.dtype not in op.dtypes:
         raise Refused("dtype", f"{op.name} does arithmetic, so it takes only {', '.join(op.dtypes)}")
     typed = job.attrs
@@ -101,7 +101,9 @@ def _by_slot(op: Op, given: dict[str, TensorSpec]) -> dict[str, TensorSpec]:
     return {name: found[name] for name in needed}
 
 
-def _program(job: Job, given: dict[str, TensorSpec], cotangents: dict[str, TensorSpec], limits: Limits) -> ResolvedJob:
+def _program(
+    job: Job, given: dict[str, TensorSpec], cotangents: dict[str, TensorSpec], limits: Limits, catalogue: Catalogue
+) -> ResolvedJob:
     nodes = job.program or []
     if not nodes or not job.fetch:
         raise Refused("fetch" if nodes else "program", "is missing or empty, so nothing would be checked")
@@ -116,7 +118,7 @@ def _program(job: Job, given: dict[str, TensorSpec], cotangents: dict[str, Tenso
     depth: dict[str, int] = {}
     for number, node in enumerate(nodes):
         with within(f"program.{number}"):
-            step = _step(node)
+            step = _step(node, catalogue)
             used = (*node.inputs, *node.of, *node.cotangents)
             deep = max((depth.get(name, 0) for name in used), default=0) + isinstance(step, Grad)
             if deep > limits.max_nesting:
@@ -133,7 +135,7 @@ def _program(job: Job, given: dict[str, TensorSpec], cotangents: dict[str, Tenso
     )
 
 
-def _step(node: ProgramNode) -> Apply | Grad:
+def _step(node: ProgramNode, catalogue: Catalogue) -> Apply | Grad:
     if not node.out or any("@" in name for name in node.out):
         raise Refused("out", "needs a name for each result, with no @ in it")
     if node.op.strip().lower() == "grad":
@@ -142,5 +144,5 @@ def _step(node: ProgramNode) -> Apply | Grad:
         return Grad(tuple(node.of), tuple(node.wrt), tuple(node.cotangents), tuple(node.out))
     if node.of or node.wrt or node.cotangents:
         raise Refused("op", "only grad takes of, wrt and with; an op takes in, out and attrs")
-    op = find_op(node.op)
+    op = catalogue.find(node.op)
     return Apply(op, tuple(node.inputs), tuple(node.out), tuple(op.read_attrs(node.attrs).items()))

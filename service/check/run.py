@@ -1,56 +1,49 @@
-"""One job, from plan to verdicts. The command line and the service both run this."""
+"""Checking one job, from its document to its verdicts. Every way of running a job comes through here."""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+import uuid
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-from crossplace.kernels.case import Case
-from crossplace.kernels.dtypes import cast
-from crossplace.kernels.graph import Array
-from crossplace.service.check.plan import Plan
-from crossplace.service.check.runner import Cancelled, Runner
-from crossplace.service.comparator import baselines
-from crossplace.service.comparator.determinism import badness, with_differences, worst_of_each
-from crossplace.service.comparator.errors import gap
-from crossplace.service.comparator.oracle import Oracle
-from crossplace.service.comparator.self_reference import SelfReference
-from crossplace.service.comparator.verdicts import Judge
-from crossplace.service.schemas.report import Diff, Drift, Report, Result, Verdict, worst_of
-from crossplace.workers.place import Outcome, PlaceDescription
+from crossplace.service.check.one_case import CheckResult, check_case
+from crossplace.service.check.plan import Plan, plan_job
+from crossplace.service.check.runner import Runner
+from crossplace.service.check.steps import check_steps
+from crossplace.service.config import Limits
+from crossplace.service.schemas.parsing import parse_job
+from crossplace.service.schemas.report import Report
 from crossplace.workers.process.pool import Places
 
-__all__ = ["Cancelled", "CheckResult", "check_plan"]
 
-Tensors = dict[str, dict[str, Array]]  # by place, then by name
+class CheckedJob(NamedTuple):
+    plan: Plan
+    result: CheckResult
 
-
-@dataclass
-class CheckResult:
-    results: list[Result]
-    diffs: list[Diff]
-    tensors: Tensors  # with the places "reference", which also holds the inputs, and "budget"
-    drift: list[Drift] = field(default_factory=list)
-
-    @property
-    def verdict(self) -> Verdict:
-        return worst_of(result.verdict for result in self.results)
-
-    def report(self, id: str, plan: Plan) -> Report:
+    def report(self, id: str | None = None) -> Report:
+        """The report gets a new id unless one is given."""
+        plan, result = self
         return Report(
-            id=id,
+            id=uuid.uuid4().hex if id is None else id,
             state="done",
-            verdict=self.verdict,
+            verdict=result.verdict,
             op=plan.op,
             dtype=plan.dtype,
             order=plan.order,
             name=plan.job.name,
             labels=plan.job.labels,
-            results=self.results,
-            diffs=self.diffs,
-            drift=self.drift,
+            results=result.results,
+            diffs=result.diffs,
+            drift=result.drift,
         )
+
+
+def run_check(
+    document: dict[str, Any], pool: Places, limits: Limits, *, cancelled: Callable[[], bool] = lambda: False
+) -> CheckedJob:
+    """Parse a job, plan it with the pool's places and ops, run it and judge it. Bad input raises Refused."""
+    plan = plan_job(parse_job(document), limits, pool.names, pool.catalogue)
+    return CheckedJob(plan, check_plan(plan, pool, cancelled=cancelled))
 
 
 def check_plan(plan: Plan, pool: Places, *, cancelled: Callable[[], bool] = lambda: False) -> CheckResult:
@@ -60,124 +53,5 @@ def check_plan(plan: Plan, pool: Places, *, cancelled: Callable[[], bool] = lamb
         places.append(against)
     places = list(dict.fromkeys(places))
     if plan.job.steps == 1:
-        return _check_case(plan, plan.at_step(0), places, runner)
-    return _check_steps(plan, places, runner)
-
-
-def _check_case(plan: Plan, case: Case, places: list[str], runner: Runner) -> CheckResult:
-    oracle = Oracle(case)
-    # A large reference waits for the places: it uses every core anyway, and their peaks of memory should not meet.
-    meanwhile = oracle.prepare if max(node.size for node in case.traced.nodes) < 2**24 else tuple
-    runs = {place: [outcome] for place, outcome in runner.run_on_places(places, case, plan.after, meanwhile).items()}
-    for _ in range(plan.job.repeat - 1):
-        working = [place for place, outcomes in runs.items() if outcomes[0].tensors]
-        for place, outcome in runner.run_on_places(working, case).items():
-            runs[place].append(outcome)
-    for place, given in plan.recorded.items():
-        about = PlaceDescription(place, ran={"mode": "recorded"}, partial=True)
-        runs[place] = [Outcome({name: tensor.array() for name, tensor in given.items()}, description=about)]
-    return judged(Judge(oracle, plan.criteria), runs, runner)
-
-
-def results_of(
-    judge: Judge,
-    place: str,
-    runs: Sequence[Outcome],
-    runner: Runner,
-    baselines_by_tensor: baselines.Baselines | None = None,
-) -> list[Result]:
-    """The worst result for each tensor, over a place's runs of one case."""
-    case, (first, *later) = judge.oracle.case, runs
-    if case.program.opaque:
-        judge = Judge(SelfReference(case, first), judge.criteria)
-        baselines_by_tensor = baselines.from_differences(judge, place, first, runner.run_all)
-        baselines_by_tensor |= dict.fromkeys(
-            case.traced.derivatives[0].results, "the op has no formula to judge its forward result by"
-        )
-    elif judge.criteria.against == "numeric":
-        baselines_by_tensor = baselines.from_differences(judge, place, first, runner.run_all)
-
-    def results(outcome: Outcome) -> list[Result]:
-        found = list(judge.results(place, outcome, baselines_by_tensor))
-        for result in found:
-            result.failed_to_start = outcome.description.failed_to_start
-        return found
-
-    found = results(first)
-    for again in later:
-        found = worst_of_each([*found, *with_differences(judge, first, again, results(again))])
-    return found
-
-
-def judged(judge: Judge, runs: Mapping[str, Sequence[Outcome]], runner: Runner) -> CheckResult:
-    outcomes, against = {place: found[0] for place, found in runs.items()}, judge.criteria.against
-    other = baselines.from_place(judge, against, outcomes[against]) if against in outcomes else None
-    results: list[Result] = []
-    for place, found in runs.items():
-        results += results_of(judge, place, found, runner, None if place == against else other)
-
-    case = judge.oracle.case
-    tensors = {place: dict(outcome.tensors) for place, outcome in outcomes.items() if outcome.tensors}
-    if tensors:
-        expected = {} if case.program.opaque else judge.oracle.expected
-        tensors["reference"] = case.arrays() | {name: value for name, (value, _) in expected.items()}
-        tensors["budget"] = {name: budget for name, (_, budget) in expected.items()}
-    return CheckResult(results, _diffs(judge, outcomes), tensors)
-
-
-def _diffs(judge: Judge, outcomes: Mapping[str, Outcome]) -> list[Diff]:
-    case, diffs = judge.oracle.case, []
-    for (first, second), name in itertools.product(itertools.combinations(outcomes, 2), case.traced.results):
-        want, got = (judge.tensor_of(name, outcomes[place]) for place in (first, second))
-        if want is not None and got is not None and name not in judge.criteria.ignored:
-            by_share, by_size = gap(got, want, case.dtype_of(name))
-            diffs.append(
-                Diff(places=(first, second), tensor=name, max_relative_error=by_share, max_absolute_error=by_size)
-            )
-    return diffs
-
-
-def _check_steps(plan: Plan, places: Sequence[str], runner: Runner) -> CheckResult:
-    """Every place starts each step from the reference's state. Beside that, each runs freely from its own."""
-    state: dict[str, Array] = {}
-    free: dict[str, dict[str, Array]] = {place: {} for place in places if plan.carry}
-    drift: dict[tuple[str, str], Drift] = {}
-    results: list[Result] = []
-    shown: tuple[tuple[int, bool, float], CheckResult] | None = None
-    running = list(places)
-    for step in range(plan.job.steps):
-        case = plan.at_step(step).with_values(state)
-        checked = _check_case(plan, case, running, runner)
-        results = worst_of_each([*results, *(result.model_copy(update={"step": step}) for result in checked.results)])
-        worst = max(map(badness, checked.results))
-        if shown is None or worst > shown[0]:
-            shown = worst, checked
-        # A place that crashed or hung would do so at every step.
-        lost = {result.place for result in checked.results if result.verdict == "error"}
-        running = [place for place in running if place not in lost]
-        if "reference" not in checked.tensors or not running:
-            break
-        expected = checked.tensors["reference"]
-        state = {name: cast(expected[result], plan.dtype) for name, result in plan.carry.items()}
-
-        judge = Judge(Oracle(case))
-        for place in [place for place in free if place in running]:
-            outcome = runner.run_on_places([place], case.with_values(free[place]))[place]
-            tensors = {
-                name: judge.tensor_of(name, outcome)
-                for name in {*case.traced.derivatives[0].results, *plan.carry.values()}
-            }
-            if any(tensor is None for tensor in tensors.values()):
-                del free[place]
-                continue
-            free[place] = {name: tensors[result] for name, result in plan.carry.items()}
-            for name in sorted(tensors):
-                empty = Drift(place=place, tensor=name, max_relative_error=[], max_absolute_error=[])
-                curve, by = (
-                    drift.setdefault((place, name), empty),
-                    gap(tensors[name], expected[name], case.dtype_of(name)),
-                )
-                curve.max_relative_error.append(by[0])
-                curve.max_absolute_error.append(by[1])
-    assert shown is not None
-    return CheckResult(results, shown[1].diffs, shown[1].tensors, list(drift.values()))
+        return check_case(plan, plan.at_step(0), places, runner)
+    return check_steps(plan, places, runner)

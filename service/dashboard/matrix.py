@@ -8,7 +8,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from crossplace.kernels.catalogue import all_ops
+from crossplace.kernels.catalogue import Catalogue
 from crossplace.kernels.declare import Op
 from crossplace.kernels.dtypes import INTEGERS
 from crossplace.service.reporting.cells import CellRecord, badness, grouped
@@ -78,10 +78,15 @@ class Matrix:
     untested: list[str]  # the ops with no cell
 
     @staticmethod
-    def of(cells: Iterable[CellRecord], places: Iterable[str] = (), wanted: MatrixFilter | None = None) -> Matrix:
+    def of(
+        cells: Iterable[CellRecord],
+        catalogue: Catalogue,
+        places: Iterable[str] = (),
+        wanted: MatrixFilter | None = None,
+    ) -> Matrix:
         """`places` get a column though they have no cell."""
         wanted = wanted or MatrixFilter()
-        ops = {op.name: op for op in all_ops() if wanted.family in (None, op.family)}
+        ops = {op.name: op for op in catalogue.all() if wanted.family in (None, op.family)}
         by_op = grouped(cells, lambda cell: cell.op)
         rows = [
             Row.of(name, ops.get(name), found)

@@ -6,6 +6,7 @@ import base64
 import hashlib
 from collections.abc import Mapping, Sequence
 
+from crossplace.kernels.catalogue import Catalogue
 from crossplace.service.dashboard.job_view import JobView
 from crossplace.service.dashboard.matrix import Matrix
 from crossplace.service.dashboard.templating import STATIC, templates
@@ -18,9 +19,9 @@ def jobs_report(jobs: Sequence[JobView]) -> str:
     return _render("report_of_jobs.html", jobs=jobs)
 
 
-def sweep_report(sweep: SweepReport, smallest: Mapping[int, JobView]) -> str:
+def sweep_report(sweep: SweepReport, smallest: Mapping[int, JobView], catalogue: Catalogue) -> str:
     """`smallest` has the job to show for a fault, by the fault's number."""
-    matrix = Matrix.of(cell_records(sweep))
+    matrix = Matrix.of(cell_records(sweep), catalogue)
     return _render("report_of_sweep.html", sweep=sweep, faults=faults(sweep.findings), matrix=matrix, smallest=smallest)
 
 

@@ -6,7 +6,7 @@ import hashlib
 from typing import Any, Self
 
 from crossplace.kernels.case import Case, Tensor
-from crossplace.kernels.catalogue import find_op
+from crossplace.kernels.catalogue import Catalogue
 from crossplace.kernels.errors import Refused
 from crossplace.kernels.graph import Kind, Shape
 from crossplace.kernels.program import Apply, Grad, Program
@@ -57,9 +57,9 @@ class SentApply(Message):
         source = step.op.source[1] if step.op.source else None
         return cls(op=step.op.name, source=source, inputs=step.inputs, outputs=step.outputs, attrs=step.attrs)
 
-    def rebuilt(self) -> Apply:
+    def rebuilt(self, catalogue: Catalogue) -> Apply:
         try:
-            op = find_op(self.op)
+            op = catalogue.find(self.op)
         except Refused:
             raise UnknownOp(f"its host has no op {self.op}: give the worker --formulas with that op's file") from None
         if (op.source[1] if op.source else None) != self.source:
@@ -82,8 +82,8 @@ class SentCase(Message):
         tensors = {name: SentTensor.of(tensor) for name, tensor in case.tensors.items()}
         return cls.model_validate(vars(case.program) | {"steps": steps, "dtype": case.dtype, "tensors": tensors})
 
-    def rebuilt(self) -> Case:
-        steps = tuple(step.rebuilt() if isinstance(step, SentApply) else step for step in self.steps)
+    def rebuilt(self, catalogue: Catalogue) -> Case:
+        steps = tuple(step.rebuilt(catalogue) if isinstance(step, SentApply) else step for step in self.steps)
         program = Program(steps, self.inputs, self.order, self.fetch, self.frozen)
         return Case(program, self.dtype, {name: tensor.rebuilt(name) for name, tensor in self.tensors.items()})
 

@@ -1,4 +1,4 @@
-"""The service's side of a lab: a executor whose runs are judged, and whose cases are run, by whichever host is free."""
+"""The executor of a lab: whichever host is free judges each run, and runs each case."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from crossplace.kernels.catalogue import all_ops, is_built_in
+from crossplace.kernels.catalogue import is_built_in
 from crossplace.service.check.runner import Cancelled
 from crossplace.service.lab.broker import BROKER_ERRORS, SERVICE_QUEUE, Broker, judge_queue, place_queue
 from crossplace.service.lab.dispatch import Dispatch, Task
@@ -42,7 +42,7 @@ class Hub:
 
     def __init__(self, store: Store, machine: LocalExecutor, broker: Broker, uplink: Uplink, address: str) -> None:
         self.limits, self._machine, self._broker, self._address = machine.limits, machine, broker, address
-        self._store = store
+        self._store, self.catalogue = store, machine.catalogue
         self.roster = Roster(store.announced, self.limits)
         self.dispatch = Dispatch(self.limits.host_timeout)
         self.transit = Transit(store.folder / "transit")
@@ -101,7 +101,7 @@ class Hub:
             self.dispatch.remove(task.id)
 
     def call(self, task_id: str, host: str, call: Call) -> Task | None:
-        """None if the judge that calls has been relieved of its run."""
+        """Returns None if the caller's lease has expired."""
         return self.dispatch.add(Task("call", call.order, partial(self._route, call), task_id, call.parent), host)
 
     def failed_call(self, place: str, why: str) -> Parcel:
@@ -125,9 +125,9 @@ class Hub:
         return seal(Reply(about=about), self.transit)
 
     def _may_use_custom_ops(self, run: RunTask) -> bool:
-        """Only the service is sure to have the ops that it admitted, and no others."""
+        """Only the service is sure to have the ops that it planned the run with, and no others."""
         elsewhere = any(offer.about.formulas or offer.about.opaque for offer in self.roster.offers.values())
-        if not elsewhere and not any(op.source for op in all_ops()):
+        if not elsewhere and not any(op.source for op in self.catalogue.all()):
             return False
         if run.kind == "job":
             return _names_custom_op(parse_job(parse_json(run.body)))

@@ -21,7 +21,7 @@ class LabPlaces:
     """A place that the judge's own host has is used there, so its tensors cross no network."""
 
     def __init__(self, order: JudgeOrder, errand: Errand, pool: Pool, is_here: Callable[[str], bool]) -> None:
-        self.defaults, self.names = order.defaults, order.names
+        self.defaults, self.names, self.catalogue = order.defaults, order.names, pool.catalogue
         self._kind, self._errand, self._pool, self._is_here = order.kind, errand, pool, is_here
         self._threads = ThreadPoolExecutor(_AT_ONCE, "call")
 

@@ -17,8 +17,7 @@ from crossplace.service.reporting.cells import grouped
 from crossplace.service.schemas.report import Number
 
 if TYPE_CHECKING:
-    from crossplace.service.check.plan import Plan
-    from crossplace.service.check.run import CheckResult
+    from crossplace.service.check.run import CheckedJob
 
 LEVELS = (0.0, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0, 1000.0, float(np.finfo(np.float64).max))  # upper ends, in budgets
 ULPS = (0.0, 0.5, 1.0, 2.0, 4.0, 16.0, 256.0, 4096.0, 2.0**20)  # upper ends
@@ -65,8 +64,9 @@ class TensorSummary(BaseModel):
 Summaries = dict[str, TensorSummary]  # by tensor
 
 
-def summarise(plan: Plan, checked: CheckResult) -> Summaries:
-    """Of each result that has elements, on the places that gave it in the right shape and dtype."""
+def summarise(job: CheckedJob) -> Summaries:
+    """Summarise each result that has elements, on the places that gave it in the right shape and dtype."""
+    plan, checked = job
     tensors, found = checked.tensors, {}
     for name, results in grouped(checked.results, lambda result: result.tensor).items():
         want = tensors.get("reference", {}).get(name)

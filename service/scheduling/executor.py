@@ -1,13 +1,15 @@
-"""Where the scheduler has its runs judged: on this machine, or across a lab."""
+"""Executors run whole jobs and sweeps, on this machine or across a lab."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Protocol
 
+from crossplace.kernels.catalogue import Catalogue, Provider
 from crossplace.service.config import Limits
 from crossplace.service.scheduling.tasks import RunTask, TaskResult, judge
-from crossplace.service.schemas.listings import Offered, RunKind
+from crossplace.service.schemas.listings import RunKind
 from crossplace.workers.place import PlaceDescription
 from crossplace.workers.process.pool import Pool
 
@@ -16,8 +18,22 @@ class Unjudged(Exception):
     """A run that came to nothing through no fault of a place's. The message says why."""
 
 
-class Executor(Offered, Protocol):
+class Executor(Protocol):
+    """What the service needs of a set of places: what a request may name, and running whole jobs and sweeps."""
+
     limits: Limits
+    catalogue: Catalogue
+
+    @property
+    def defaults(self) -> list[str]:
+        """The places of a request that names none."""
+
+    @property
+    def names(self) -> list[str]:
+        """Every place that a request may name."""
+
+    def glance(self, name: str) -> PlaceDescription:
+        """Describe a place without starting a framework."""
 
     @property
     def hosts(self) -> int:
@@ -40,12 +56,12 @@ class LocalExecutor:
 
     hosts = 1
 
-    def __init__(self, places: Sequence[str], limits: Limits) -> None:
+    def __init__(self, places: Sequence[str], limits: Limits, formulas: Sequence[Provider] = ()) -> None:
         self.limits = limits
-        self.pools: dict[RunKind, Pool] = {
-            kind: Pool(places, time_limit=limits.time_limit, memory_limit=limits.memory_limit, offers_ops=kind == "job")
-            for kind in ("job", "sweep")
-        }
+        new_pool = partial(Pool, places, time_limit=limits.time_limit, memory_limit=limits.memory_limit)
+        self.pools: dict[RunKind, Pool] = {"job": new_pool(formulas=formulas), "sweep": new_pool()}
+        # The pools share one catalogue, so looking up an op never waits for a place that is busy with a sweep.
+        self.catalogue = self.pools["sweep"].catalogue = self.pools["job"].catalogue
 
     @property
     def defaults(self) -> list[str]:

@@ -5,12 +5,19 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Protocol
 
+from crossplace.service.check.plan import Plan, plan_job
 from crossplace.service.scheduling.executor import Executor
-from crossplace.service.scheduling.tasks import TaskResult, plan_job_body, plan_sweep_body
+from crossplace.service.scheduling.tasks import TaskResult
+from crossplace.service.schemas.parsing import parse_job, parse_json, parse_sweep
 from crossplace.service.schemas.report import Report, Result
 from crossplace.service.schemas.sweep import Finding, SweepReport
 from crossplace.service.store.runs import AnyReport
 from crossplace.service.store.store import Store
+from crossplace.service.sweep.plan import plan_sweep
+
+
+def plan_posted_job(body: bytes, executor: Executor) -> Plan:
+    return plan_job(parse_job(parse_json(body)), executor.limits, executor.names, executor.catalogue)
 
 
 class Work(Protocol):
@@ -29,7 +36,7 @@ class JobWork:
     executor: Executor
 
     def accept(self, run_id: str, body: bytes) -> tuple[Report, list[str]]:
-        plan = plan_job_body(body, self.executor.limits, self.executor.names)
+        plan = plan_posted_job(body, self.executor)
         job = plan.job
         report = Report(
             id=run_id, state="queued", op=plan.op, dtype=plan.dtype, order=plan.order, name=job.name, labels=job.labels
@@ -52,7 +59,8 @@ class SweepWork:
     executor: Executor
 
     def accept(self, run_id: str, body: bytes) -> tuple[SweepReport, list[str]]:
-        plan = plan_sweep_body(body, self.executor.limits, self.executor.names)
+        sweep = parse_sweep(parse_json(body))
+        plan = plan_sweep(sweep, self.executor.limits, self.executor.names, self.executor.catalogue)
         places = plan.places or self.executor.defaults
         about = plan.sweep.model_dump(include={"name", "labels", "effort", "seed"})
         return SweepReport(id=run_id, state="queued", places=places, **about), places

@@ -8,15 +8,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from crossplace.service.check.plan import Plan, plan_job
-from crossplace.service.check.run import Cancelled, Tensors, check_plan
+from crossplace.service.check.one_case import Tensors
+from crossplace.service.check.run import run_check
+from crossplace.service.check.runner import Cancelled
 from crossplace.service.config import Limits
 from crossplace.service.reporting.tensor_summaries import Summaries, summarise
 from crossplace.service.schemas.listings import RunKind
-from crossplace.service.schemas.parsing import parse_job, parse_json, parse_sweep
+from crossplace.service.schemas.parsing import parse_json, parse_sweep
 from crossplace.service.schemas.report import Report
 from crossplace.service.schemas.sweep import SweepReport
-from crossplace.service.sweep.plan import SweepPlan, plan_sweep
+from crossplace.service.sweep.plan import plan_sweep
 from crossplace.service.sweep.run import run_sweep
 from crossplace.workers.process.pool import Places
 
@@ -43,14 +44,6 @@ class TaskResult(NamedTuple):
     sweep: SweepReport | None = None
 
 
-def plan_job_body(body: bytes, limits: Limits, known: list[str]) -> Plan:
-    return plan_job(parse_job(parse_json(body)), limits, known)
-
-
-def plan_sweep_body(body: bytes, limits: Limits, known: list[str]) -> SweepPlan:
-    return plan_sweep(parse_sweep(parse_json(body)), limits, known)
-
-
 def judge(run: RunTask, places: Places, limits: Limits) -> TaskResult:
     """Raises Cancelled once the run is."""
     judged = (_judge_job if run.kind == "job" else _judge_sweep)(run, places, limits)
@@ -59,9 +52,8 @@ def judge(run: RunTask, places: Places, limits: Limits) -> TaskResult:
 
 
 def _judge_job(run: RunTask, places: Places, limits: Limits) -> TaskResult:
-    plan = plan_job_body(run.body, limits, places.names)
-    checked = check_plan(plan, places, cancelled=run.cancelled)
-    return TaskResult([JobResult(checked.report(run.id, plan), checked.tensors, summarise(plan, checked))])
+    checked = run_check(parse_json(run.body), places, limits, cancelled=run.cancelled)
+    return TaskResult([JobResult(checked.report(run.id), checked.result.tensors, summarise(checked))])
 
 
 def _judge_sweep(run: RunTask, places: Places, limits: Limits) -> TaskResult:
@@ -73,13 +65,13 @@ def _judge_sweep(run: RunTask, places: Places, limits: Limits) -> TaskResult:
             run.progress(report)
             due = start + (time.monotonic() - start) / _PROGRESS_SHARE
 
-    sweep = plan_sweep_body(run.body, limits, places.names)
+    sweep = plan_sweep(parse_sweep(parse_json(run.body)), limits, places.names, places.catalogue)
     swept, jobs = run_sweep(run.id, sweep, places, cancelled=run.cancelled, progress=progress), []
-    for finding, (plan, checked) in zip(swept.report.findings, swept.evidence, strict=True):
+    for finding, checked in zip(swept.report.findings, swept.evidence, strict=True):
         _stop_if_cancelled(run)
         finding.job_id = uuid.uuid4().hex
-        report = checked.report(finding.job_id, plan).model_copy(update={"labels": swept.report.labels})
-        jobs.append(JobResult(report, checked.tensors, summarise(plan, checked)))
+        report = checked.report(finding.job_id).model_copy(update={"labels": swept.report.labels})
+        jobs.append(JobResult(report, checked.result.tensors, summarise(checked)))
     return TaskResult(jobs, swept.report)
 
 

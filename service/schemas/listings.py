@@ -2,20 +2,14 @@
 
 from __future__ import annotations
 
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
 from datetime import datetime
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Protocol
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, model_validator
 
 from crossplace.service.schemas.job import Caseless, Name, StrictModel, Text
 from crossplace.service.schemas.report import State, Verdict
 from crossplace.service.schemas.sweep import Counts, Progress
-
-if TYPE_CHECKING:
-    from crossplace.workers.place import PlaceDescription
-
 
 RunKind = Literal["job", "sweep"]
 
@@ -99,22 +93,3 @@ class PlaceInfo(BaseModel):
     dtypes: list[str]
     ops: dict[str, int] | None = Field(description="The highest order of each op; null for the whole catalogue.")
     ran: dict[str, str]
-
-
-class Offered(Protocol):
-    """The places that a job may name."""
-
-    @property
-    def defaults(self) -> list[str]: ...
-
-    @property
-    def names(self) -> list[str]: ...
-
-    def glance(self, name: str) -> PlaceDescription: ...
-
-
-def list_places(pool: Offered) -> list[PlaceInfo]:
-    names = dict.fromkeys([*pool.defaults, *pool.names])
-    with ThreadPoolExecutor(len(names)) as threads:  # a place that has never run must start first
-        found = list(threads.map(pool.glance, names))
-    return [PlaceInfo(**asdict(about), default=name in pool.defaults) for name, about in zip(names, found)]

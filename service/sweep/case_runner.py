@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from crossplace.kernels.case import Case
-from crossplace.service.check.run import results_of
+from crossplace.service.check.one_case import results_of
 from crossplace.service.check.runner import Runner
 from crossplace.service.comparator.criteria import Criteria
 from crossplace.service.comparator.oracle import Oracle

@@ -7,9 +7,11 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
+from crossplace.kernels.catalogue import Catalogue
 from crossplace.kernels.generate.triggers import essential, in_a_line
-from crossplace.service.check.plan import Plan, plan_job
-from crossplace.service.check.run import CheckResult, judged
+from crossplace.service.check.one_case import CheckResult, judge_runs
+from crossplace.service.check.plan import plan_job
+from crossplace.service.check.run import CheckedJob
 from crossplace.service.comparator.diagnosis import REPEATS
 from crossplace.service.comparator.oracle import Oracle
 from crossplace.service.comparator.verdicts import Judge
@@ -71,11 +73,13 @@ class Findings:
     def listed(self) -> list[Finding]:
         return [entry.finding for entry in self._worst_first()]
 
-    def evidence(self) -> list[tuple[Plan, CheckResult]]:
-        return [
-            (plan_job(Job.model_validate(entry.finding.job), Limits(), [entry.finding.place]), entry.checked)
-            for entry in self._worst_first()
-        ]
+    def evidence(self, catalogue: Catalogue) -> list[CheckedJob]:
+        """Give the job of each finding, with its tensors, in the order of `listed`."""
+        jobs = []
+        for entry in self._worst_first():
+            plan = plan_job(Job.model_validate(entry.finding.job), Limits(), [entry.finding.place], catalogue)
+            jobs.append(CheckedJob(plan, entry.checked))
+        return jobs
 
     def _worst_first(self) -> list[_Entry]:
         entries = sorted(self._entries, key=lambda entry: -SEVERITY.index(entry.finding.verdict))
@@ -95,7 +99,9 @@ class Findings:
 
 
 def _checked(case_runner: CaseRunner, seen: Failure) -> CheckResult:
-    return judged(Judge(Oracle(seen.case), case_runner.criteria), {case_runner.place: seen.runs}, case_runner.runner)
+    return judge_runs(
+        Judge(Oracle(seen.case), case_runner.criteria), {case_runner.place: seen.runs}, case_runner.runner
+    )
 
 
 def _diagnosis(group: FailureGroup, minimal: MinimalFailure) -> str | None:

@@ -16,11 +16,11 @@ from crossplace.kernels.errors import Refused, within
 from crossplace.kernels.generate.case_spec import drawn
 from crossplace.kernels.generate.planner import Planner
 from crossplace.kernels.generate.triggers import in_a_line
-from crossplace.service.check.plan import Plan, plan_job
-from crossplace.service.check.run import CheckResult, check_plan
+from crossplace.service.check.one_case import CheckResult
+from crossplace.service.check.plan import Plan
+from crossplace.service.check.run import run_check
 from crossplace.service.config import Limits
 from crossplace.service.reporting.job_files import npy_bytes
-from crossplace.service.schemas.parsing import parse_job
 from crossplace.service.schemas.report import Result
 from crossplace.service.schemas.sweep import Progress, Sweep, SweepReport
 from crossplace.service.sweep.findings import Findings
@@ -126,8 +126,7 @@ def judge_folder(id: str, folder: Path, sweep: Sweep, place: str, limits: Limits
         job["inputs"] = {name: _spec(folder, entry) | {"layout": entry.layout} for name, entry in case.inputs.items()}
         job["recorded"] = {place: {name: _spec(folder, entry) for name, entry in given.items()}}
         with within(str(Path(next(iter(given.values())).file).parents[1])):
-            plan = plan_job(parse_job(job), limits, [])
-        checked = check_plan(plan, pool)
+            plan, checked = run_check(job, pool, limits)
         size = sum(node.size for node in plan.case.traced.arguments.values())
         for result in checked.results:
             tally.add(case.op, case.dtype, result)

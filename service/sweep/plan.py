@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from crossplace.kernels.catalogue import all_ops, find_op
+from crossplace.kernels.catalogue import BUILT_IN, Catalogue
 from crossplace.kernels.declare import Op
 from crossplace.kernels.dtypes import INTEGERS
 from crossplace.kernels.errors import Refused
@@ -40,11 +40,12 @@ class SweepPlan:
     ops: list[Op] | None
     places: list[str] | None
     criteria: Criteria
+    catalogue: Catalogue
 
     def parts(self, places: Mapping[str, PlaceDescription]) -> Iterator[WorkItem]:
         """What was asked for by name is reported even where no place has it; the rest, only if some place does."""
         present = [about for about in places.values() if about.available] or list(places.values())
-        for op in self.ops or all_ops():
+        for op in self.ops or self.catalogue.all():
             having = [about for about in present if _highest(op, about) is not None]
             listed = any(about.ops is None or op.name in (*about.ops, *about.formulas) for about in present)
             if not (having and listed) and not self.ops:
@@ -83,10 +84,10 @@ def _part(op: Op, dtype: str, order: int, places: Mapping[str, PlaceDescription]
     return WorkItem(op, dtype, supports, lacking, order)
 
 
-def plan_sweep(sweep: Sweep, limits: Limits, known: Iterable[str]) -> SweepPlan:
+def plan_sweep(sweep: Sweep, limits: Limits, known: Iterable[str], catalogue: Catalogue = BUILT_IN) -> SweepPlan:
     names = list(known)
     try:
-        ops = None if sweep.ops is None else list(dict.fromkeys(map(find_op, sweep.ops)))
+        ops = None if sweep.ops is None else list(dict.fromkeys(map(catalogue.find, sweep.ops)))
     except Refused as refusal:
         raise Refused("ops", refusal.message) from None
     for op in ops or ():
@@ -97,6 +98,5 @@ def plan_sweep(sweep: Sweep, limits: Limits, known: Iterable[str]) -> SweepPlan:
         require=frozenset(named_places(sweep.require, "require", names)),
         in_place=sweep.in_place,
     )
-    return SweepPlan(
-        sweep, ops, None if sweep.places is None else named_places(sweep.places, "places", names), criteria
-    )
+    places = None if sweep.places is None else named_places(sweep.places, "places", names)
+    return SweepPlan(sweep, ops, places, criteria, catalogue)

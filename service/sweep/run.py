@@ -9,8 +9,7 @@ from dataclasses import dataclass
 
 from crossplace.kernels.errors import Refused
 from crossplace.kernels.generate.planner import Planner
-from crossplace.service.check.plan import Plan
-from crossplace.service.check.run import CheckResult
+from crossplace.service.check.run import CheckedJob
 from crossplace.service.check.runner import Cancelled, Runner, hand_over
 from crossplace.service.schemas.report import Result
 from crossplace.service.schemas.sweep import Progress, SweepReport
@@ -26,7 +25,7 @@ from crossplace.workers.process.pool import Places
 @dataclass(frozen=True)
 class Swept:
     report: SweepReport
-    evidence: list[tuple[Plan, CheckResult]]  # for each finding, its job with the tensors
+    evidence: list[CheckedJob]  # for each finding, its job with the tensors
 
 
 def run_sweep(
@@ -59,7 +58,7 @@ class _Sweeper:
             self._sweep(part)
         report = self._report(len(parts), len(parts))
         report.state, report.verdict = "done", self._tally.verdict
-        return Swept(report, self._findings.evidence())
+        return Swept(report, self._findings.evidence(self._plan.catalogue))
 
     def _report(self, done: int, total: int) -> SweepReport:
         return SweepReport(

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from crossplace.kernels.catalogue import built_in
+from crossplace.kernels.catalogue import BUILT_IN, built_in
 from crossplace.kernels.generate.planner import Planner
 from crossplace.service.check.plan import plan_job
 from crossplace.service.config import Limits
@@ -41,14 +41,14 @@ def test_every_ops_example_and_hard_cases_arrive_as_they_were(tmp_path):
     shelf = Transit(tmp_path / "transit")
     for case in cases:
         parcel = Parcel.model_validate_json(seal(SentCase.of(case), shelf).model_dump_json())
-        assert contents(unseal(SentCase, parcel, shelf).rebuilt()) == contents(case)
+        assert contents(unseal(SentCase, parcel, shelf).rebuilt(BUILT_IN)) == contents(case)
 
 
 def test_a_host_that_draws_other_values_says_so():
     sent = SentCase.of(case_of(op="tanh"))
     sent.tensors["x"].key = (1, "x")
     with pytest.raises(ValueError, match="draws other values for x"):
-        sent.rebuilt()
+        sent.rebuilt(BUILT_IN)
 
 
 def test_a_bundle_is_checked_and_kept_only_while_a_task_needs_it(tmp_path, monkeypatch):

@@ -27,7 +27,7 @@ def ended(scheduler, job_id):
 
 def test_a_bug_in_judging_ends_the_job_as_an_error(scheduler, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(tasks, "check_plan", lambda *_, **__: 1 / 0)
+        patch.setattr(tasks, "run_check", lambda *_, **__: 1 / 0)
         reports = [ended(scheduler, scheduler.submit("job", BODY).id) for _ in range(3)]
     assert {(report.state, report.verdict) for report in reports} == {("done", "error")}
     assert "ZeroDivisionError" in reports[0].results[0].detail

@@ -3,12 +3,10 @@ import base64
 import numpy as np
 import pytest
 
-from crossplace.service.check.plan import plan_job
-from crossplace.service.check.run import check_plan
+from crossplace.service.check.run import run_check
 from crossplace.service.config import Limits
 from crossplace.service.reporting.job_files import npy_bytes
 from crossplace.service.reporting.tensor_summaries import LEVELS, summarise
-from crossplace.service.schemas.parsing import parse_job
 from crossplace.workers.process.pool import Pool
 
 
@@ -17,9 +15,9 @@ def summary_of(x, out, op="square"):
         return {"npy": base64.b64encode(npy_bytes(np.asarray(array))).decode()}
 
     job = {"op": op, "dtype": x.dtype.name, "order": 0, "inputs": {"x": packed(x)}, "places": []}
-    plan = plan_job(parse_job(job | {"recorded": {"board": {"out": packed(out)}}}), Limits(), [])
+    job |= {"recorded": {"board": {"out": packed(out)}}}
     with Pool() as pool:
-        found = summarise(plan, check_plan(plan, pool))
+        found = summarise(run_check(job, pool, Limits()))
     return found["out"].places.get("board") if found else None
 
 

@@ -21,7 +21,7 @@ def sweep(kernel_file):
     def run(source, time_limit=120, **request):
         kernel_file.write_text('import numpy as np\nDTYPES = ["float32"]\n' + textwrap.dedent(source))
         with Pool([str(kernel_file)], time_limit=time_limit) as pool:
-            plan = plan_sweep(parse_sweep({"places": ["mine"]} | request), Limits(), pool.names)
+            plan = plan_sweep(parse_sweep({"places": ["mine"]} | request), Limits(), pool.names, pool.catalogue)
             return run_sweep("id", plan, pool)
 
     return run

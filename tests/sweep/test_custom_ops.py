@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from crossplace.kernels.errors import Refused
+from crossplace.testing import assert_consistent, close_places
 
 EXAMPLE = (Path(__file__).parents[2] / "examples" / "custom_op.py").read_text()
 SNAKE = """
@@ -66,3 +67,17 @@ def test_with_no_formula_the_gradient_is_held_to_the_kernels_own_differences(swe
     assert [(cell.order, cell.verdict) for cell in report.cells] == [(0, "skipped"), (1, "pass")]
     (found,) = sweep(SNAKE.replace("g * (1 +", "2 * g * (1 +")).report.findings
     assert (found.verdict, found.diagnosis) == ("fail", "every element is 2 times the right value")
+
+
+def test_each_file_is_judged_by_its_own_formula(tmp_path):
+    for name, factor in (("a", 2), ("b", 3)):
+        source = f"import crossplace\n@crossplace.op\ndef myop(x): return {factor} * x\n"
+        (tmp_path / f"{name}.py").write_text(f"{source}def myop_forward(x): return {factor} * x\n")
+    try:
+        for name, factor in (("a", 2), ("b", 3), ("a", 2)):
+            report = assert_consistent("myop", places=tmp_path / f"{name}.py", inputs={"x": [1]}, order=0)
+            assert [(result.verdict, result.worst.want) for result in report.results] == [("pass", factor)]
+        with pytest.raises(Refused, match="no op is called 'myop'"):
+            assert_consistent("myop", places="cpu")
+    finally:
+        close_places()

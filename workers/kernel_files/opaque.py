@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from crossplace.kernels.catalogue import is_built_in
-from crossplace.kernels.opaque_ops import OpaqueKernel
+from crossplace.kernels.opaque_kernel import OpaqueKernel
 
 
 def opaque_kernels(names: Mapping[str, Any], source: tuple[str, str], dtypes: Sequence[str]) -> Iterator[OpaqueKernel]:

@@ -5,16 +5,19 @@ from __future__ import annotations
 import ctypes
 import multiprocessing
 import os
+import pickle
 import signal
 import sys
 import time
 from collections.abc import Sequence
 from functools import cache
+from io import BufferedReader, BufferedWriter
 from pathlib import Path
 
 from crossplace.kernels.case import Case
 from crossplace.workers.errors import format_exception
 from crossplace.workers.place import Outcome, Place, PlaceDescription, Unavailable
+from crossplace.workers.process.other_interpreter import OtherInterpreter
 from crossplace.workers.registry import PlaceSpec
 
 _PR_SET_PDEATHSIG = 1
@@ -40,7 +43,7 @@ def prepare(position: ctypes.c_int, pid: ctypes.c_int | None = None) -> None:
 @cache
 def _opened(address: PlaceSpec, version: str) -> tuple[Place | None, PlaceDescription]:
     try:
-        place = address.open(version)
+        place = OtherInterpreter(address, address.python, version) if address.python else address.open(version)
     except Unavailable as absence:
         return None, PlaceDescription(address.name, False, str(absence))
     except (Exception, SystemExit) as error:
@@ -83,3 +86,16 @@ def _run(address: PlaceSpec, version: str, case: Case) -> Outcome:
         return Outcome().skip(0, str(error) or "not implemented")
     except (Exception, SystemExit) as error:
         return Outcome().fail_with(0, error)
+
+
+def serve(questions: BufferedReader, answers: BufferedWriter) -> None:
+    """Run in another interpreter: describe the place, then answer cases until the pipe closes."""
+    prepare(ctypes.c_int())
+    address, version = pickle.load(questions)
+    answer: PlaceDescription | Outcome = describe(address, version)
+    while True:
+        pickle.dump(answer, answers)
+        answers.flush()
+        if not questions.peek(1):
+            return
+        (answer,) = run_all(address, version, [pickle.load(questions)], 0)  # the parent enforces the time limit

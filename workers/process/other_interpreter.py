@@ -1,11 +1,10 @@
 """A place in another Python interpreter. The place's usual process stays, and passes cases on through pipes.
 
-That process ends as its guest does, so the supervisor sees a crash or a hang there as it sees any other.
+That process ends as the other interpreter does, so the supervisor sees a crash or a hang there as it sees any other.
 """
 
 from __future__ import annotations
 
-import ctypes
 import dataclasses
 import os
 import pickle
@@ -16,7 +15,6 @@ from typing import Any
 
 from crossplace.kernels.case import Case
 from crossplace.workers.place import Outcome, Place, PlaceDescription
-from crossplace.workers.process import child
 from crossplace.workers.registry import PlaceSpec
 
 # It imports this very package by its path, and nothing else from our environment.
@@ -32,7 +30,7 @@ try:
     sys.modules["crossplace"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules["crossplace"])
     from crossplace.kernels.catalogue import built_in
-    from crossplace.workers.process.other_interpreter import serve
+    from crossplace.workers.process.child import serve
     built_in()
 except ImportError as error:
     pickle.dump(str(error), answers)
@@ -44,7 +42,7 @@ _NEEDS = "Python 3.11 or later with annotated-types, ml-dtypes, numpy and scipy"
 
 
 class OtherInterpreter(Place):
-    def __init__(self, python: str, address: PlaceSpec, version: str) -> None:
+    def __init__(self, address: PlaceSpec, python: str, version: str) -> None:
         (answers, their_answers), (their_questions, questions) = os.pipe(), os.pipe()
         package, theirs = str(sys.modules["crossplace"].__file__), (their_answers, their_questions)
         self._process = subprocess.Popen(
@@ -53,9 +51,11 @@ class OtherInterpreter(Place):
             pass_fds=theirs,
             env={name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "PYTHONSAFEPATH")},
         )
-        os.close(their_answers)  # the other stays open, so that writing to a guest that has gone breaks no pipe
+        os.close(
+            their_answers
+        )  # the other stays open, so that writing to an interpreter that has exited breaks no pipe
         self._questions, self._answers = os.fdopen(questions, "wb"), os.fdopen(answers, "rb")
-        about = self._ask((address, version))
+        about = self._ask((PlaceSpec(address.built_in or address.name, address.path), version))
         if isinstance(about, str):
             raise ImportError(f"{about}: {python} must be {_NEEDS}")
         os.close(their_questions)
@@ -81,16 +81,3 @@ class OtherInterpreter(Place):
                 signal.signal(-status, signal.SIG_DFL)
             signal.raise_signal(-status)
         os._exit(status or 1)
-
-
-def serve(questions: Any, answers: Any) -> None:
-    """The guest's side: describe the place, then answer cases until the pipe closes."""
-    child.prepare(ctypes.c_int())
-    address, version = pickle.load(questions)
-    answer: PlaceDescription | Outcome = child.describe(address, version)
-    while True:
-        pickle.dump(answer, answers)
-        answers.flush()
-        if not questions.peek(1):
-            return
-        (answer,) = child.run_all(address, version, [pickle.load(questions)], 0)  # the host keeps the time

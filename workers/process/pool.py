@@ -7,9 +7,8 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Protocol, Self
 
-from crossplace.kernels import catalogue
 from crossplace.kernels.case import Case
-from crossplace.kernels.catalogue import ops_of_file
+from crossplace.kernels.catalogue import Catalogue, Provider, ops_of_file
 from crossplace.kernels.declare import Op
 from crossplace.kernels.errors import Refused, within
 from crossplace.kernels.graph import Array
@@ -20,7 +19,9 @@ from crossplace.workers.registry import DEFAULT_PLACES, PlaceSpec, built_in_name
 
 
 class Places(Protocol):
-    """Wherever cases are run."""
+    """A set of places that runs cases, on one machine or across a lab."""
+
+    catalogue: Catalogue
 
     @property
     def defaults(self) -> list[str]: ...
@@ -37,7 +38,7 @@ class Places(Protocol):
 class Pool:
     """`places` are `--place` arguments. Each place starts when it is first used, and stays warm.
 
-    With `offers_ops`, the ops that its kernel files declare join the catalogue until it is closed.
+    Its `catalogue` has the built-in ops, those of `formulas` and those that its kernel files declare.
     """
 
     def __init__(
@@ -46,7 +47,7 @@ class Pool:
         *,
         time_limit: float = 120.0,
         memory_limit: int | None = None,
-        offers_ops: bool = True,
+        formulas: Sequence[Provider] = (),
     ) -> None:
         self.time_limit, self._memory_limit = time_limit, memory_limit
         self._addresses: dict[str, PlaceSpec] = {}
@@ -59,8 +60,7 @@ class Pool:
             if self._addresses.setdefault(address.name, address) != address:
                 what, fix = ("interpreters", "put NAME= before one") if address.python else ("files", "rename one")
                 raise Refused("--place", f"two {what} would both be the place {address.name!r}: {fix}")
-        if offers_ops:
-            catalogue.providers.append(self._custom_ops)
+        self.catalogue = Catalogue([*formulas, self._custom_ops])
 
     @property
     def given(self) -> list[str]:
@@ -120,7 +120,6 @@ class Pool:
             return self._supervisors[name]
 
     def close(self) -> None:
-        catalogue.providers[:] = [provider for provider in catalogue.providers if provider != self._custom_ops]
         with ThreadPoolExecutor(16) as threads:
             list(threads.map(Supervisor.close, list(self._supervisors.values())))
 

@@ -10,7 +10,6 @@ from urllib.parse import parse_qs
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.responses import RedirectResponse
 
-from crossplace.kernels.catalogue import all_ops, find_op
 from crossplace.kernels.errors import Refused
 from crossplace.service.api.dependencies import Body, RunId, Service
 from crossplace.service.api.runs import must_exist, stored_request, stored_sweep
@@ -40,12 +39,12 @@ Form = Annotated[Typed, Depends(read_form)]
 
 @router.get("/new")
 def check_page(request: Request, service: Service, op: str = "matmul") -> Response:
-    return _check_page(request, service, CheckForm(find_op(op), service.executor.defaults))
+    return _check_page(request, service, CheckForm(service.executor.catalogue.find(op), service.executor.defaults))
 
 
 @router.post("/new")
 def post_check(request: Request, typed: Form, service: Service, op: str) -> Response:
-    form = CheckForm(find_op(op), service.executor.defaults, typed)
+    form = CheckForm(service.executor.catalogue.find(op), service.executor.defaults, typed)
     try:
         return _see(f"/jobs/{_start(service, 'job', form.job())}")
     except Refused as refusal:
@@ -97,7 +96,7 @@ def cancel(collection: Collection, run_id: RunId, service: Service) -> Response:
 
 def _check_page(request: Request, service: Scheduler, form: CheckForm) -> Response:
     """A refused form comes back as an ordinary page, since a browser logs any other status as an error."""
-    ops = grouped(all_ops(), lambda op: op.family)
+    ops = grouped(service.executor.catalogue.all(), lambda op: op.family)
     return page(request, "new_check.html", form=form, ops=ops, places=service.executor.names)
 
 

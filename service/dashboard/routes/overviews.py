@@ -6,7 +6,6 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from crossplace.kernels.catalogue import all_ops
 from crossplace.kernels.errors import Refused, unknown
 from crossplace.service.api.compare import Side, get_comparison
 from crossplace.service.api.dependencies import Service
@@ -15,8 +14,9 @@ from crossplace.service.dashboard.matrix import DTYPES, Matrix, MatrixFilter
 from crossplace.service.dashboard.rendering import page
 from crossplace.service.reporting.cells import badness
 from crossplace.service.reporting.regressions import HEADINGS
+from crossplace.service.scheduling.place_listing import list_places
 from crossplace.service.schemas.job import DTypeName, Name, Order
-from crossplace.service.schemas.listings import Filter, RunFilter, list_places
+from crossplace.service.schemas.listings import Filter, RunFilter
 
 router = APIRouter()
 
@@ -32,7 +32,7 @@ class HistoryFilter(Filter):
 
 @router.get("/")
 def matrix_page(request: Request, wanted: Annotated[MatrixFilter, Query()], service: Service) -> Response:
-    known = sorted({op.family for op in all_ops()})
+    known = sorted({op.family for op in service.executor.catalogue.all()})
     if wanted.family not in (None, *known):
         raise unknown("family", "family", str(wanted.family), known)
     if wanted.label and "=" not in wanted.label:
@@ -41,7 +41,7 @@ def matrix_page(request: Request, wanted: Annotated[MatrixFilter, Query()], serv
     live = store.runs.busy()  # read first, so that a page which is not live has everything
     sweeping = store.sweeps.page(RunFilter(state="running")).sweeps
     cells = store.cells.standing(wanted.label, place=wanted.place, dtype=wanted.dtype, order=wanted.order)
-    matrix = Matrix.of(cells, service.executor.defaults, wanted)
+    matrix = Matrix.of(cells, service.executor.catalogue, service.executor.defaults, wanted)
     return page(
         request, "matrix.html", live=live, matrix=matrix, wanted=wanted, families=known, dtypes=DTYPES, sweeps=sweeping
     )
@@ -56,7 +56,7 @@ def history_page(request: Request, wanted: Annotated[HistoryFilter, Query()], se
         request,
         "history.html",
         wanted=wanted,
-        matrix=Matrix.of(standing, wanted=MatrixFilter(order=wanted.order)),
+        matrix=Matrix.of(standing, service.executor.catalogue, wanted=MatrixFilter(order=wanted.order)),
         history=history,
         onsets=onsets(cells, standing),
         dtypes=DTYPES,

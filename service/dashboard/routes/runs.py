@@ -65,7 +65,7 @@ def sweep_page(request: Request, sweep_id: RunId, service: Service) -> Response:
         sweep=sweep,
         listing=service.store.sweeps.listing(sweep_id),
         faults=faults(sweep.findings),
-        matrix=Matrix.of(cell_records(sweep)),
+        matrix=Matrix.of(cell_records(sweep), service.executor.catalogue),
         curl=_curl(request, service, "sweeps", sweep_id),
     )
 

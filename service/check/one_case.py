@@ -1,0 +1,107 @@
+"""Running one case on its places, and judging what they give."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from crossplace.kernels.case import Case
+from crossplace.kernels.graph import Array
+from crossplace.service.check.plan import Plan
+from crossplace.service.check.runner import Runner
+from crossplace.service.comparator import baselines
+from crossplace.service.comparator.determinism import with_differences, worst_of_each
+from crossplace.service.comparator.errors import gap
+from crossplace.service.comparator.oracle import Oracle
+from crossplace.service.comparator.self_reference import SelfReference
+from crossplace.service.comparator.verdicts import Judge
+from crossplace.service.schemas.report import Diff, Drift, Result, Verdict, worst_of
+from crossplace.workers.place import Outcome, PlaceDescription
+
+Tensors = dict[str, dict[str, Array]]  # by place, then by name
+
+
+@dataclass
+class CheckResult:
+    results: list[Result]
+    diffs: list[Diff]
+    tensors: Tensors  # with the places "reference", which also holds the inputs, and "budget"
+    drift: list[Drift] = field(default_factory=list)
+
+    @property
+    def verdict(self) -> Verdict:
+        return worst_of(result.verdict for result in self.results)
+
+
+def check_case(plan: Plan, case: Case, places: list[str], runner: Runner) -> CheckResult:
+    oracle = Oracle(case)
+    # A large reference waits for the places: it uses every core anyway, and their peaks of memory should not meet.
+    meanwhile = oracle.prepare if max(node.size for node in case.traced.nodes) < 2**24 else tuple
+    runs = {place: [outcome] for place, outcome in runner.run_on_places(places, case, plan.after, meanwhile).items()}
+    for _ in range(plan.job.repeat - 1):
+        working = [place for place, outcomes in runs.items() if outcomes[0].tensors]
+        for place, outcome in runner.run_on_places(working, case).items():
+            runs[place].append(outcome)
+    for place, given in plan.recorded.items():
+        about = PlaceDescription(place, ran={"mode": "recorded"}, partial=True)
+        runs[place] = [Outcome({name: tensor.array() for name, tensor in given.items()}, description=about)]
+    return judge_runs(Judge(oracle, plan.criteria), runs, runner)
+
+
+def results_of(
+    judge: Judge,
+    place: str,
+    runs: Sequence[Outcome],
+    runner: Runner,
+    baselines_by_tensor: baselines.Baselines | None = None,
+) -> list[Result]:
+    """The worst result for each tensor, over a place's runs of one case."""
+    case, (first, *later) = judge.oracle.case, runs
+    if case.program.opaque:
+        judge = Judge(SelfReference(case, first), judge.criteria)
+        baselines_by_tensor = baselines.from_differences(judge, place, first, runner.run_all)
+        baselines_by_tensor |= dict.fromkeys(
+            case.traced.derivatives[0].results, "the op has no formula to judge its forward result by"
+        )
+    elif judge.criteria.against == "numeric":
+        baselines_by_tensor = baselines.from_differences(judge, place, first, runner.run_all)
+
+    def results(outcome: Outcome) -> list[Result]:
+        found = list(judge.results(place, outcome, baselines_by_tensor))
+        for result in found:
+            result.failed_to_start = outcome.description.failed_to_start
+        return found
+
+    found = results(first)
+    for again in later:
+        found = worst_of_each([*found, *with_differences(judge, first, again, results(again))])
+    return found
+
+
+def judge_runs(judge: Judge, runs: Mapping[str, Sequence[Outcome]], runner: Runner) -> CheckResult:
+    outcomes, against = {place: found[0] for place, found in runs.items()}, judge.criteria.against
+    other = baselines.from_place(judge, against, outcomes[against]) if against in outcomes else None
+    results: list[Result] = []
+    for place, found in runs.items():
+        results += results_of(judge, place, found, runner, None if place == against else other)
+
+    case = judge.oracle.case
+    tensors = {place: dict(outcome.tensors) for place, outcome in outcomes.items() if outcome.tensors}
+    if tensors:
+        expected = {} if case.program.opaque else judge.oracle.expected
+        tensors["reference"] = case.arrays() | {name: value for name, (value, _) in expected.items()}
+        tensors["budget"] = {name: budget for name, (_, budget) in expected.items()}
+    return CheckResult(results, _diffs(judge, outcomes), tensors)
+
+
+def _diffs(judge: Judge, outcomes: Mapping[str, Outcome]) -> list[Diff]:
+    case, diffs = judge.oracle.case, []
+    for (first, second), name in itertools.product(itertools.combinations(outcomes, 2), case.traced.results):
+        want, got = (judge.tensor_of(name, outcomes[place]) for place in (first, second))
+        if want is not None and got is not None and name not in judge.criteria.ignored:
+            by_share, by_size = gap(got, want, case.dtype_of(name))
+            diffs.append(
+                Diff(places=(first, second), tensor=name, max_relative_error=by_share, max_absolute_error=by_size)
+            )
+    return diffs
