@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import io
 import json
 import os
@@ -18,12 +17,12 @@ from numpy.typing import NDArray
 
 from crossplace.kernels.errors import Refused
 from crossplace.service.http import authorization, error_message
-from crossplace.service.reporting.job_files import npy_bytes
 from crossplace.service.reporting.regressions import Comparison
 from crossplace.service.reporting.tensor_summaries import Summaries, TensorSummary
 from crossplace.service.schemas.listings import JobSummary, PlaceInfo, SweepSummary
 from crossplace.service.schemas.report import Report
 from crossplace.service.schemas.sweep import SweepReport
+from crossplace.service.schemas.tensors import with_packed_tensors
 
 _POLL_SECONDS = 30.0  # short enough for a proxy in between to keep the request open
 _PROGRESS_SECONDS = 0.5
@@ -199,27 +198,6 @@ class Client:
                 if time.monotonic() + pause > deadline:
                     return response
             time.sleep(pause)
-
-
-def with_packed_tensors(job: dict[str, Any]) -> dict[str, Any]:
-    depths = {"inputs": 1, "recorded": 2}  # how many maps lie above the tensors
-    return job | {field: _packed(job[field], depth) for field, depth in depths.items() if field in job}
-
-
-def _packed(value: object, depth: int) -> object:
-    """Turn arrays into `npy` tensors, bare or as the `data` of an object that also gives a layout."""
-    if not isinstance(value, Mapping):
-        return _npy(np.asarray(value)) if isinstance(value, np.ndarray | np.generic) else value
-    if depth:
-        return {key: _packed(item, depth - 1) for key, item in value.items()}
-    if isinstance(value.get("data"), np.ndarray):
-        return _npy(value["data"]) | {key: item for key, item in value.items() if key != "data"}
-    return value
-
-
-def _npy(array: NDArray[Any]) -> dict[str, str]:
-    spec = {"npy": base64.b64encode(npy_bytes(array)).decode()}
-    return spec | {"dtype": "bfloat16"} if array.dtype.name == "bfloat16" else spec
 
 
 def _plain(value: object) -> object:

@@ -14,7 +14,6 @@ from unittest import SkipTest
 
 import numpy as np
 
-from crossplace.client import with_packed_tensors
 from crossplace.gate import checks
 from crossplace.gate.known import read
 from crossplace.gate.review import Review, in_words
@@ -27,6 +26,7 @@ from crossplace.service.config import Limits, configured_limits
 from crossplace.service.schemas.parsing import parse_sweep
 from crossplace.service.schemas.report import Report
 from crossplace.service.schemas.sweep import SweepReport
+from crossplace.service.schemas.tensors import with_packed_tensors
 from crossplace.service.sweep.plan import plan_sweep
 from crossplace.service.sweep.run import run_sweep
 from crossplace.workers.process.pool import Pool

@@ -3,18 +3,10 @@
 from __future__ import annotations
 
 import hashlib
-import os
 import sys
 from functools import cache
 from pathlib import Path
 from types import ModuleType
-
-
-def cache_folder(name: str) -> Path:
-    """Where compiled code is kept. It may be deleted at any time."""
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "crossplace", name).absolute()
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
 
 
 def digest_of(path: str | Path) -> str:

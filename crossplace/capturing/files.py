@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from crossplace.capturing.calls import Tensor
+from crossplace.service.schemas.tensors import npy_bytes
 
 
 def layout_of(tensor: Tensor) -> str:
@@ -34,7 +35,7 @@ def save_tensor(folder: Path, tensor: Tensor) -> dict[str, str]:
     file = Path("tensors", f"{digest.hexdigest()[:24]}.npy")
     if not (folder / file).exists():
         (folder / file).parent.mkdir(exist_ok=True)
-        np.save(folder / file, values)
+        (folder / file).write_bytes(npy_bytes(values))
     layout = layout_of(tensor)
     return {"file": file.as_posix()} | ({} if layout == "contiguous" else {"layout": layout})
 

@@ -6,9 +6,10 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from crossplace.service.reporting.cells import CellKey, job_cells, key_of
 from crossplace.service.reporting.text import notes, reason
-from crossplace.service.schemas.report import Report, Result, Verdict, worst_of
-from crossplace.service.schemas.sweep import Finding, SweepReport
+from crossplace.service.schemas.report import Report, Result, Verdict
+from crossplace.service.schemas.sweep import Cell, Finding, SweepReport
 
 
 class Where(NamedTuple):
@@ -51,31 +52,30 @@ class Check:
 
 
 def of_job(report: Report, name: str | None = None) -> list[Check]:
-    """`name` stands in for the job's own."""
-    groups: dict[Where, list[Result]] = defaultdict(list)
-    for result in report.results:
-        groups[Where(report.op, result.place, report.dtype, result.order, report.name or name)].append(result)
-    checks = []
-    for where, results in groups.items():
-        first = {(r.verdict, r.cause): r for r in reversed(results) if r.verdict not in ("pass", "skipped")}
-        problems = [Problem(r.verdict, r.cause, f"{r.tensor}: {notes(r)}", _ran(r)) for r in first.values()]
-        verdict = worst_of(result.verdict for result in results)
-        checks.append(Check(where, results[0].emulated, verdict, results[0].detail, problems))
-    return checks
+    """`name` is used if the job has none of its own."""
+    problems: dict[CellKey, list[Problem]] = defaultdict(list)
+    first = {(r.place, r.order, r.verdict, r.cause): r for r in reversed(report.results)}
+    for r in first.values():
+        if r.verdict not in ("pass", "skipped"):
+            problem = Problem(r.verdict, r.cause, f"{r.tensor}: {notes(r)}", _ran(r))
+            problems[CellKey(report.op, r.place, report.dtype, r.order)].append(problem)
+    return [_check(cell, problems[key_of(cell)], report.name or name) for cell in job_cells(report)]
 
 
 def of_sweep(report: SweepReport) -> list[Check]:
-    problems: dict[Where, list[Problem]] = defaultdict(list)
+    problems: dict[CellKey, list[Problem]] = defaultdict(list)
     for f in report.findings:
         text = ", ".join(filter(None, [f"{f.tensor}: {reason(f)}".removeprefix(": "), f.trigger]))
         text += f"; smallest case: {f.smallest}" if f.smallest else ""
-        problems[Where(f.op, f.place, f.dtype, f.order)].append(Problem(f.verdict, f.cause, text, _ran(f), f.job))
-    cells = {Where(cell.op, cell.place, cell.dtype, cell.order): cell for cell in report.cells}
-    for where, cell in cells.items():
-        shown = {problem.verdict for problem in problems[where]}
-        if cell.verdict not in ("pass", "skipped", *shown):  # a sweep that was cancelled has cells ahead of findings
-            problems[where].append(Problem(cell.verdict, cell.cause, reason(cell)))
-    return [Check(where, cell.emulated, cell.verdict, cell.detail, problems[where]) for where, cell in cells.items()]
+        problems[key_of(f)].append(Problem(f.verdict, f.cause, text, _ran(f), f.job))
+    return [_check(cell, problems[key_of(cell)]) for cell in report.cells]
+
+
+def _check(cell: Cell, problems: list[Problem], job: str | None = None) -> Check:
+    # A sweep that was cancelled may have a cell whose finding is not written yet.
+    if cell.verdict not in ("pass", "skipped", *(problem.verdict for problem in problems)):
+        problems = [*problems, Problem(cell.verdict, cell.cause, reason(cell))]
+    return Check(Where(*key_of(cell), job), cell.emulated, cell.verdict, cell.detail, problems)
 
 
 def _ran(found: Result | Finding) -> bool:

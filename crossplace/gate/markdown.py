@@ -8,9 +8,8 @@ from collections.abc import Iterable, Sequence
 
 from crossplace.gate.checks import Check
 from crossplace.gate.review import Review, in_words
-from crossplace.service.schemas.report import Verdict
+from crossplace.service.schemas.report import VERDICTS, Verdict
 
-_VERDICTS: tuple[Verdict, ...] = ("pass", "warn", "fail", "error", "skipped")
 _MOST_ROWS = 50  # hosts cut a summary off at some size
 _WHERE = ("op", "place", "dtype", "orders")
 
@@ -20,12 +19,12 @@ def markdown(review: Review) -> str:
     for check in review.checks:
         counts[check.place][check.verdict] += 1
     warnings = [(c, p) for c in review.checks for p in c.problems if p.verdict == "warn" and not review.strict]
-    totals = [[place, *(f"{found[verdict]:,}" for verdict in _VERDICTS)] for place, found in counts.items()]
+    totals = [[place, *(f"{found[verdict]:,}" for verdict in VERDICTS)] for place, found in counts.items()]
     skipped = Counter((check.place, check.detail) for check in review.checks if check.verdict == "skipped")
     parts = [
         f"## crossplace: {'refused' if review.refusals else review.verdict}\n",
         f"{review.tally()}. A check is one op on one place, in one dtype and at one order.\n",
-        _table("Checks", ["place", *_VERDICTS], totals),
+        _table("Checks", ["place", *VERDICTS], totals),
         _table("Refused", ["job", "why"], review.refusals),
         _table("New", [*_WHERE, "finding"], _merged((c, f"{p.verdict}: {p.text}") for c, p in review.new)),
         _table("No longer shown", ["finding", "reason"], [(in_words(key), review.known[key]) for key in review.gone]),

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import base64
 import sys
 from pathlib import Path
 from typing import Any
 
 from crossplace.kernels.errors import Refused, within
 from crossplace.service.schemas.parsing import parse_json
+from crossplace.service.schemas.tensors import npy_spec
 
 
 def job_sources(arguments: list[str], *, besides: Path | None) -> list[str]:
@@ -53,7 +53,7 @@ def _inline(tensor: dict[str, Any], folder: Path, max_bytes: int) -> None:
         raise Refused("", "give the path of a .npy file, relative to the job file.")
     if tensor.keys() & {"data", "shape", "npy"}:
         raise Refused("", "give only one of file, data, shape and npy.")
-    tensor["npy"] = base64.b64encode(_read(folder / file, max_bytes)).decode()
+    tensor |= npy_spec(_read(folder / file, max_bytes))
 
 
 def _read(path: Path, max_bytes: int) -> bytes:

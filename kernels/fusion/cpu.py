@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import ctypes
-import hashlib
 import os
 import platform
 import shlex
 import subprocess
-import tempfile
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from crossplace.kernels.compile_cache import cached_library
 from crossplace.kernels.fusion.codegen import Loop
 from crossplace.kernels.fusion.expressions import LIBRARY
 from crossplace.kernels.threads import cores, side_by_side
-from crossplace.kernels.user_files import cache_folder
 
 # Nothing here changes a result beyond the order of a sum: -ffast-math would lose NaNs.
 _FLAGS = "-O2 -march=native -fopenmp-simd -fno-math-errno -fno-trapping-math -ffp-contract=off -shared -fPIC"
@@ -63,12 +61,11 @@ def available() -> bool:
 @cache
 def _compiled(body: str) -> Any:
     (command, target), source = _compiler(), f"{_PRELUDE}{body}\n}}\n"
-    library = cache_folder("loops") / f"{hashlib.sha256(repr((command, target, source)).encode()).hexdigest()}.so"
-    if not library.exists():
-        with tempfile.TemporaryDirectory(dir=library.parent) as folder:
-            draft = Path(folder, "loop.so")
-            subprocess.run([*command, "-o", draft, "-lm"], input=source, capture_output=True, text=True, check=True)
-            draft.replace(library)
+
+    def compile_to(output: Path) -> None:
+        subprocess.run([*command, "-o", output, "-lm"], input=source, capture_output=True, text=True, check=True)
+
+    library = cached_library("loops", (command, target, source), compile_to)
     function = ctypes.CDLL(str(library)).run
     function.argtypes, function.restype = [ctypes.c_void_p] * 2 + [ctypes.c_long] * 5, None
     return function

@@ -6,13 +6,13 @@ import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, get_args
+from typing import Any
 
 from pydantic_core import from_json
 
 from crossplace.kernels.declare import Op
 from crossplace.kernels.errors import Refused
-from crossplace.service.schemas.job import Layout
+from crossplace.kernels.layouts import LAYOUTS
 
 Typed = Mapping[str, list[str]]  # by field, whose name is its dotted path in the job
 
@@ -120,7 +120,7 @@ def _tensor_fields(path: str, example: Any) -> list[Field]:
         Field(f"{path}.fill", "Fill", fill, ["", *_FILLS]),
         Field(f"{path}.low", "Low, mean or value", low),
         Field(f"{path}.high", "High or std", high),
-        Field(f"{path}.layout", "Layout", spec.get("layout", "contiguous"), get_args(get_args(Layout)[0])),
+        Field(f"{path}.layout", "Layout", spec.get("layout", "contiguous"), LAYOUTS),
         Field(f"{path}.data", "Or exact values", json.dumps(spec["data"]) if "data" in spec else "", hint="[1, 2.5]"),
     ]
 

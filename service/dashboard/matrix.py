@@ -12,11 +12,9 @@ from crossplace.kernels.catalogue import Catalogue
 from crossplace.kernels.declare import Op
 from crossplace.kernels.dtypes import INTEGERS
 from crossplace.service.reporting.cells import CellRecord, badness, grouped
-from crossplace.service.schemas.job import Caseless, DTypeName, Name, Order
+from crossplace.service.schemas.job import DTYPES, Caseless, DTypeName, Name, Order
 from crossplace.service.schemas.listings import Filter
 from crossplace.service.schemas.report import SEVERITY, Verdict
-
-DTYPES = ("float64", "float32", "float16", "bfloat16", *INTEGERS)
 
 
 class MatrixFilter(Filter):

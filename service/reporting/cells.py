@@ -9,8 +9,8 @@ from datetime import datetime
 from typing import NamedTuple, TypeVar
 
 from crossplace.service.schemas.listings import RunKind
-from crossplace.service.schemas.report import SEVERITY, Report, Result
-from crossplace.service.schemas.sweep import Cell, Finding, SweepReport
+from crossplace.service.schemas.report import SEVERITY, VERDICTS, Report, Result, Verdict, worst_of
+from crossplace.service.schemas.sweep import Cell, Counts, Finding, SweepReport
 
 Item = TypeVar("Item")
 Group = TypeVar("Group", bound=Hashable)
@@ -52,30 +52,63 @@ def grouped(items: Iterable[Item], by: Callable[[Item], Group]) -> dict[Group, l
     return dict(groups)
 
 
+class Tally:
+    """Gathers results into cells. A cell takes its cause from the first result that has its worst verdict.
+
+    With `by_ratio`, it takes it from whichever of those results is furthest outside its budget.
+    """
+
+    def __init__(self, *, by_ratio: bool = False) -> None:
+        self._by_ratio = by_ratio
+        self._cells: dict[CellKey, Cell] = {}
+        self._worst: dict[CellKey, tuple[int, float]] = {}
+
+    def add(self, op: str, dtype: str, result: Result) -> None:
+        key, (severity, ratio) = CellKey(op, result.place, dtype, result.order), badness(result)
+        if key not in self._cells:
+            self._cells[key] = Cell(
+                **key._asdict(), emulated=result.emulated, verdict=result.verdict, counts={}, ran=result.ran
+            )
+        cell, rank = self._cells[key], (severity, ratio if self._by_ratio else 0.0)
+        if key not in self._worst or rank > self._worst[key]:
+            self._worst[key] = rank
+            cell.verdict, cell.cause, cell.detail = result.verdict, result.cause, result.detail
+        cell.counts[result.verdict] = cell.counts.get(result.verdict, 0) + 1
+        cell.blind += result.blind and result.verdict == "pass"
+        if result.budget_ratio is not None:
+            cell.budget_ratio = max(ratio, cell.budget_ratio or 0.0)
+
+    @property
+    def cells(self) -> list[Cell]:
+        return list(self._cells.values())
+
+    @property
+    def counts(self) -> Counts:
+        total: Counter[Verdict] = Counter()
+        for cell in self._cells.values():
+            total.update(cell.counts)
+        return {verdict: total[verdict] for verdict in VERDICTS}
+
+    @property
+    def verdict(self) -> Verdict:
+        return worst_of(cell.verdict for cell in self._cells.values())
+
+
+def job_cells(report: Report) -> list[Cell]:
+    tally = Tally(by_ratio=True)
+    for result in report.results:
+        tally.add(report.op, report.dtype, result)
+    return tally.cells
+
+
 def cell_records(report: Report | SweepReport) -> list[CellRecord]:
     if isinstance(report, Report):
-        groups = grouped(report.results, lambda result: (result.place, result.order))
-        return [_of_results(report, results) for results in groups.values()]
+        return [CellRecord(**vars(cell), kind="job", run_id=report.id, job_id=report.id) for cell in job_cells(report)]
     shown = {key_of(finding): finding.job_id for finding in sorted(report.findings, key=badness)}
     return [
         CellRecord(**vars(cell), kind="sweep", run_id=report.id, job_id=shown.get(key_of(cell)))
         for cell in report.cells
     ]
-
-
-def _of_results(report: Report, results: list[Result]) -> CellRecord:
-    worst = max(results, key=badness)
-    return CellRecord(
-        **worst.model_dump(include={"place", "emulated", "order", "verdict", "cause", "detail", "ran"}),
-        op=report.op,
-        dtype=report.dtype,
-        counts=Counter(result.verdict for result in results),
-        blind=sum(result.blind and result.verdict == "pass" for result in results),
-        budget_ratio=max((badness(result)[1] for result in results if result.budget_ratio is not None), default=None),
-        kind="job",
-        run_id=report.id,
-        job_id=report.id,
-    )
 
 
 def standing(oldest_first: Iterable[CellRecord]) -> list[CellRecord]:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import base64
-import io
 import json
 from typing import Any
 
@@ -13,6 +11,7 @@ from crossplace.kernels.case import Case, Tensor
 from crossplace.kernels.dtypes import INTEGERS, cast
 from crossplace.kernels.graph import Array
 from crossplace.service.schemas.report import strict_number
+from crossplace.service.schemas.tensors import npy_bytes, npy_spec
 
 READABLE = 64  # elements; a larger tensor is written as a .npy file
 
@@ -41,18 +40,10 @@ def _spec(tensor: Tensor) -> Any:
     elif fill and fill.kind == "uniform" and tensor.key[0] == 0:
         spec = {"shape": list(tensor.shape), "low": fill.first, "high": fill.second}
     else:
-        spec = {"npy": base64.b64encode(npy_bytes(values)).decode()}
+        spec = npy_spec(npy_bytes(values))
     if tensor.layout != "contiguous":
         return spec | {"layout": tensor.layout}
     return spec.get("data", spec)
-
-
-def npy_bytes(values: Array) -> bytes:
-    """.npy cannot name bfloat16, and float32 holds each of its values."""
-    file = io.BytesIO()
-    dtype = np.float32 if values.dtype.name == "bfloat16" else None
-    np.save(file, np.asarray(values, dtype, order="C"), allow_pickle=False)
-    return file.getvalue()
 
 
 def shortest(values: Array) -> Any:

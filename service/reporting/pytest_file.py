@@ -15,8 +15,9 @@ from crossplace.kernels.graph import Array
 from crossplace.kernels.layouts import storage
 from crossplace.service.check.plan import Plan
 from crossplace.service.comparator.oracle import Oracle
-from crossplace.service.reporting.job_files import READABLE, npy_bytes, shortest
+from crossplace.service.reporting.job_files import READABLE, shortest
 from crossplace.service.schemas.report import Result
+from crossplace.service.schemas.tensors import npy_bytes
 from crossplace.workers.kernel_files.base import SUFFIXES, calling_convention
 
 _TEMPLATES = Path(__file__).with_name("templates")

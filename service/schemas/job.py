@@ -1,10 +1,13 @@
-"""A job as it is posted. `admission` checks what depends on the op."""
+"""A job as it is posted. Planning checks what depends on the op."""
 
 from __future__ import annotations
 
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, PositiveInt
+
+from crossplace.kernels.dtypes import FLOATS, INTEGERS
+from crossplace.kernels.layouts import LAYOUTS
 
 
 def _lower(value: object) -> object:
@@ -16,8 +19,13 @@ def _as_object(value: object) -> object:
 
 
 Caseless = BeforeValidator(_lower)
-DTypeName = Annotated[Literal["float64", "float32", "float16", "bfloat16", "int32", "int64"], Caseless]
-Layout = Annotated[Literal["contiguous", "transposed", "strided", "broadcast", "channels_last"], Caseless]
+DTYPES = tuple(dict.fromkeys(("float64", *FLOATS, *INTEGERS)))  # the widest float is listed first
+if TYPE_CHECKING:  # a type checker cannot read a Literal that is made from a tuple
+    DTypeName = str
+    Layout = str
+else:
+    DTypeName = Annotated[Literal[DTYPES], Caseless]
+    Layout = Annotated[Literal[LAYOUTS], Caseless]
 Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]+$")]
 Text = Annotated[str, Field(max_length=2000, pattern=r"^[^\x00]*$")]
 Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False)]

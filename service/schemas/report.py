@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from pydantic import BaseModel, PlainSerializer, model_validator
 
@@ -12,6 +12,7 @@ from crossplace.service.schemas.upgrades import with_failed_to_start
 
 Verdict = Literal["pass", "warn", "fail", "error", "skipped"]
 State = Literal["queued", "running", "done", "cancelled"]
+VERDICTS: tuple[Verdict, ...] = get_args(Verdict)  # in the order that they are listed
 SEVERITY: tuple[Verdict, ...] = ("skipped", "pass", "warn", "fail", "error")
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from crossplace.service.reporting.job_files import npy_bytes
+from crossplace.service.schemas.tensors import npy_bytes
 from crossplace.service.store.disk import Disk
 
 

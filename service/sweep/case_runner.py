@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from crossplace.kernels.case import Case
 from crossplace.service.check.one_case import results_of
@@ -12,8 +13,7 @@ from crossplace.service.check.runner import Runner
 from crossplace.service.comparator.criteria import Criteria
 from crossplace.service.comparator.oracle import Oracle
 from crossplace.service.comparator.verdicts import Judge
-from crossplace.service.schemas.report import Result
-from crossplace.service.sweep.tally import FailureKey
+from crossplace.service.schemas.report import Result, Verdict
 from crossplace.workers.place import Outcome, PlaceDescription, RunOptions
 
 _PATIENCE = 20.0  # seconds that any case may take; a sweep's are small
@@ -58,3 +58,16 @@ class CaseRunner:
         found = (result for result in self.results(Oracle(case), runs, key.order) if FailureKey.of(result) == key)
         result = next(found, None)
         return None if result is None else Failure(result, case, runs, tuple(after))
+
+
+class FailureKey(NamedTuple):
+    """What the results behind one finding have in common, beside their op and dtype."""
+
+    place: str
+    order: int
+    verdict: Verdict
+    cause: str | None
+
+    @staticmethod
+    def of(result: Result) -> FailureKey:
+        return FailureKey(result.place, result.order, result.verdict, result.cause)

@@ -15,8 +15,7 @@ from crossplace.kernels.generate.choices import Key
 from crossplace.kernels.generate.shrinker import Exhausted, Shrinker
 from crossplace.kernels.generate.triggers import clauses
 from crossplace.service.comparator.oracle import Oracle
-from crossplace.service.sweep.case_runner import CaseRunner, Failure
-from crossplace.service.sweep.tally import FailureKey
+from crossplace.service.sweep.case_runner import CaseRunner, Failure, FailureKey
 
 # What shrinking may cost, in elements computed. A trial that takes its process down is charged for the restart.
 _ALLOWANCE = {"warn": 8e6, "fail": 8e7, "error": 8e7}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,12 +19,13 @@ from crossplace.service.check.one_case import CheckResult
 from crossplace.service.check.plan import Plan
 from crossplace.service.check.run import run_check
 from crossplace.service.config import Limits
-from crossplace.service.reporting.job_files import npy_bytes
+from crossplace.service.reporting.cells import Tally
 from crossplace.service.schemas.report import Result
 from crossplace.service.schemas.sweep import Progress, Sweep, SweepReport
+from crossplace.service.schemas.tensors import npy_bytes, npy_spec
+from crossplace.service.sweep.case_runner import FailureKey
 from crossplace.service.sweep.findings import Findings
 from crossplace.service.sweep.plan import SweepPlan
-from crossplace.service.sweep.tally import FailureKey, Tally
 from crossplace.workers.place import PlaceDescription
 from crossplace.workers.process.pool import Places
 
@@ -153,6 +153,6 @@ def _spec(folder: Path, entry: Entry) -> dict[str, str]:
     if not file.is_relative_to(folder.resolve()):
         raise Refused(MANIFEST, f"{entry.file} lies outside the folder")
     try:
-        return {"npy": base64.b64encode(file.read_bytes()).decode()}
+        return npy_spec(file.read_bytes())
     except OSError as error:
         raise Refused("", f"cannot read {file}: {error.strerror}") from None

@@ -13,10 +13,10 @@ from typing import NamedTuple
 from crossplace.kernels.generate.case_spec import CaseSpec, TracedCase
 from crossplace.kernels.generate.triggers import meets
 from crossplace.service.comparator.oracle import Oracle
+from crossplace.service.reporting.cells import Tally
 from crossplace.service.schemas.report import Pattern, Result
-from crossplace.service.sweep.case_runner import CaseRunner, Failure
+from crossplace.service.sweep.case_runner import CaseRunner, Failure, FailureKey
 from crossplace.service.sweep.minimize import MinimalFailure, Minimizer
-from crossplace.service.sweep.tally import FailureKey, Tally
 from crossplace.workers.place import Outcome
 
 _MOST_ERRORS = 6  # each costs a restart

@@ -11,6 +11,7 @@ from crossplace.kernels.errors import Refused
 from crossplace.kernels.generate.planner import Planner
 from crossplace.service.check.run import CheckedJob
 from crossplace.service.check.runner import Cancelled, Runner, hand_over
+from crossplace.service.reporting.cells import Tally
 from crossplace.service.schemas.report import Result
 from crossplace.service.schemas.sweep import Progress, SweepReport
 from crossplace.service.sweep.case_runner import CaseRunner
@@ -18,7 +19,6 @@ from crossplace.service.sweep.findings import Findings
 from crossplace.service.sweep.place_run import Memory, PlaceRun
 from crossplace.service.sweep.plan import SweepPlan, WorkItem
 from crossplace.service.sweep.prefetch import Batch, batches_of
-from crossplace.service.sweep.tally import Tally
 from crossplace.workers.process.pool import Places
 
 

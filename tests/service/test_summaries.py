@@ -1,18 +1,16 @@
-import base64
-
 import numpy as np
 import pytest
 
 from crossplace.service.check.run import run_check
 from crossplace.service.config import Limits
-from crossplace.service.reporting.job_files import npy_bytes
 from crossplace.service.reporting.tensor_summaries import LEVELS, summarise
+from crossplace.service.schemas.tensors import npy_bytes, npy_spec
 from crossplace.workers.process.pool import Pool
 
 
 def summary_of(x, out, op="square"):
     def packed(array):
-        return {"npy": base64.b64encode(npy_bytes(np.asarray(array))).decode()}
+        return npy_spec(npy_bytes(np.asarray(array)))
 
     job = {"op": op, "dtype": x.dtype.name, "order": 0, "inputs": {"x": packed(x)}, "places": []}
     job |= {"recorded": {"board": {"out": packed(out)}}}

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import shlex
 import shutil
 import subprocess
 import sysconfig
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from crossplace.kernels.user_files import cache_folder
+from crossplace.kernels.compile_cache import cached_library
 from crossplace.workers.native import sources
 from crossplace.workers.native.sources import CUDA, Language
 from crossplace.workers.place import Unavailable
@@ -59,14 +57,13 @@ def build(source: Path, target: Sequence[str] = ()) -> Built:
         command += ["-x", "none", *flags, "-lm"]
     # The preprocessor also sees the system's headers, and those that a macro names.
     content = (command, compiler.version, sources.digest(source), _run([*command, "-E"], source.parent).stdout)
-    library = cache_folder("kernels") / f"{hashlib.sha256(ascii(content).encode()).hexdigest()}.so"
-    if not library.exists():
-        with tempfile.TemporaryDirectory(dir=library.parent) as folder:
-            draft = Path(folder, library.name)
-            done = _run([*command, "-o", str(draft)], source.parent)
-            if done.returncode or not draft.exists():
-                raise CompileError(f"{source.name} does not compile:\n{done.stderr}{done.stdout}")
-            draft.replace(library)  # so that another process never loads half of it
+
+    def compile_to(output: Path) -> None:
+        done = _run([*command, "-o", str(output)], source.parent)
+        if done.returncode or not output.exists():
+            raise CompileError(f"{source.name} does not compile:\n{done.stderr}{done.stdout}")
+
+    library = cached_library("kernels", content, compile_to)
     return Built(library, {"compiler": compiler.version} | ({"flags": shlex.join(flags)} if flags else {}))
 
 

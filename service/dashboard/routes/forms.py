@@ -14,11 +14,11 @@ from crossplace.kernels.errors import Refused
 from crossplace.service.api.dependencies import Body, RunId, Service
 from crossplace.service.api.runs import must_exist, stored_request, stored_sweep
 from crossplace.service.dashboard.check_form import CheckForm, Typed, first, run_fields, words
-from crossplace.service.dashboard.matrix import DTYPES
 from crossplace.service.dashboard.rendering import page
 from crossplace.service.reporting.cells import grouped
 from crossplace.service.reporting.faults import faults
 from crossplace.service.scheduling.scheduler import Scheduler
+from crossplace.service.schemas.job import DTYPES
 from crossplace.service.schemas.listings import RunKind
 
 router = APIRouter()

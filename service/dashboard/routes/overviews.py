@@ -10,12 +10,12 @@ from crossplace.kernels.errors import Refused, unknown
 from crossplace.service.api.compare import Side, get_comparison
 from crossplace.service.api.dependencies import Service
 from crossplace.service.dashboard.history import History, onsets
-from crossplace.service.dashboard.matrix import DTYPES, Matrix, MatrixFilter
+from crossplace.service.dashboard.matrix import Matrix, MatrixFilter
 from crossplace.service.dashboard.rendering import page
 from crossplace.service.reporting.cells import badness
 from crossplace.service.reporting.regressions import HEADINGS
 from crossplace.service.scheduling.place_listing import list_places
-from crossplace.service.schemas.job import DTypeName, Name, Order
+from crossplace.service.schemas.job import DTYPES, DTypeName, Name, Order
 from crossplace.service.schemas.listings import Filter, RunFilter
 
 router = APIRouter()
