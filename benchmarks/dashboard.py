@@ -20,7 +20,6 @@ from fastapi.testclient import TestClient
 
 from crossplace.kernels.catalogue import BUILT_IN
 from crossplace.kernels.dtypes import FLOATS
-from crossplace.service.api.app import create_app
 from crossplace.service.config import Limits
 from crossplace.service.reporting.cells import cell_records
 from crossplace.service.scheduling.executor import LocalExecutor
@@ -28,6 +27,7 @@ from crossplace.service.scheduling.scheduler import Scheduler
 from crossplace.service.schemas.report import Report, Result, worst_of
 from crossplace.service.store import cells, runs
 from crossplace.service.store.store import Store
+from crossplace.service.web.app import create_app
 
 PLACES = ("cpu", "cuda", "xpu")
 TENSORS = {

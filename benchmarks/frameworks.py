@@ -45,8 +45,8 @@ def assert_close_raises(got, want, dtype):
 def sweep_op(pool, request):
     alarms, judge_runs = defaultdict(Counter), CaseRunner.results
 
-    def also_count(bench, oracle, runs, only=None):
-        results = judge_runs(bench, oracle, runs, only)
+    def also_count(case_runner, oracle, runs, only=None):
+        results = judge_runs(case_runner, oracle, runs, only)
         for result in results if only is None else ():  # with `only`, it is shrinking, which a sweep does not count
             if result.verdict in JUDGED:
                 got, dtype = Judge(oracle).tensor_of(result.tensor, runs[0]), oracle.case.dtype
@@ -96,8 +96,8 @@ def main():
             folder.mkdir(parents=True, exist_ok=True)
             for op in given.op or about.ops:
                 if not (file := folder / f"{op}.json").exists():
-                    terms = {name: getattr(given, name) for name in ("effort", "dtypes", "order")}
-                    file.write_text(json.dumps(sweep_op(pool, {"ops": [op], "places": pool.given, **terms})))
+                    asked = {name: getattr(given, name) for name in ("effort", "dtypes", "order")}
+                    file.write_text(json.dumps(sweep_op(pool, {"ops": [op], "places": pool.given, **asked})))
     print_table(given.folder)
 
 

@@ -95,7 +95,7 @@ class Client:
         return self._send("GET", "jobs", job_id, "pytest", query={"place": place, "tensor": tensor}).text
 
     def summaries(self, job_id: str) -> Summaries:
-        """By tensor: each place's heat maps, histogram of ulps and worst elements."""
+        """Give each place's heat maps, histogram of ulps and worst elements, by tensor."""
         return {name: TensorSummary(**one) for name, one in self._json("GET", "jobs", job_id, "summaries").items()}
 
     def jobs(self, *, labels: Mapping[str, str] | None = None, **filters: str | int) -> Iterator[JobSummary]:

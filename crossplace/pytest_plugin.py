@@ -25,7 +25,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--crossplace-strict", action="store_true", help="A warn fails a test too.")
 
 
-def _terms(config: pytest.Config) -> dict[str, Any]:
+def _options(config: pytest.Config) -> dict[str, Any]:
     names = {"places": "place", "known": "known", "strict": "strict"}
     return {name: config.getoption(f"crossplace_{option}") for name, option in names.items()}
 
@@ -33,13 +33,13 @@ def _terms(config: pytest.Config) -> dict[str, Any]:
 @pytest.fixture
 def assert_consistent(pytestconfig: pytest.Config) -> Callable[..., Any]:
     """`crossplace.assert_consistent`, with the command line's options as its defaults."""
-    return partial(crossplace.assert_consistent, **_terms(pytestconfig))
+    return partial(crossplace.assert_consistent, **_options(pytestconfig))
 
 
 @pytest.fixture
 def assert_sweep(pytestconfig: pytest.Config) -> Callable[..., Any]:
     """`crossplace.assert_sweep`, with the command line's options as its defaults."""
-    return partial(crossplace.assert_sweep, **_terms(pytestconfig))
+    return partial(crossplace.assert_sweep, **_options(pytestconfig))
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
@@ -59,7 +59,7 @@ class JobFile(pytest.File):
 class JobItem(pytest.Item):
     def runtest(self) -> None:
         try:
-            crossplace.assert_consistent(self.path, **_terms(self.config))
+            crossplace.assert_consistent(self.path, **_options(self.config))
         except SkipTest as skip:
             pytest.skip(str(skip))
         except (AssertionError, crossplace.Refused) as failure:

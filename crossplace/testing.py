@@ -33,7 +33,7 @@ from crossplace.workers.process.pool import Pool
 from crossplace.workers.registry import parse_place
 
 File = str | os.PathLike[str]
-Places = File | Sequence[File] | None
+PlaceArguments = File | Sequence[File] | None
 _MOST_POOLS = 3
 _pools: dict[object, Pool] = {}
 
@@ -42,7 +42,7 @@ def assert_consistent(
     job: File | Mapping[str, Any] | None = None,
     /,
     *,
-    places: Places = None,
+    places: PlaceArguments = None,
     known: File | None = None,
     strict: bool = False,
     **fields: Any,
@@ -63,7 +63,7 @@ def assert_consistent(
 
 
 def assert_sweep(
-    *ops: str, places: Places = None, known: File | None = None, strict: bool = False, **fields: Any
+    *ops: str, places: PlaceArguments = None, known: File | None = None, strict: bool = False, **fields: Any
 ) -> SweepReport:
     """Sweep these ops, or all. `fields` are a sweep's, such as `effort` and `dtypes`. Raises as `assert_consistent`."""
     __tracebackhide__ = True
@@ -82,12 +82,12 @@ def close_places() -> None:
         _pools.popitem()[1].close()
 
 
-def _pool(places: Places, limits: Limits) -> Pool:
+def _pool(places: PlaceArguments, limits: Limits) -> Pool:
     arguments = [os.fspath(place) for place in ([places] if isinstance(places, str | os.PathLike) else places or ())]
     key = tuple(map(parse_place, arguments)), limits
     if key not in _pools:
         _pools[key] = Pool(arguments, time_limit=limits.time_limit, memory_limit=limits.memory_limit)
-    _pools[key] = _pools.pop(key)  # the last to be closed
+    _pools[key] = _pools.pop(key)  # move it to the end, so that it is closed last
     if len(_pools) > _MOST_POOLS:
         _pools.pop(next(iter(_pools))).close()
     return _pools[key]
@@ -98,7 +98,7 @@ def _named(pool: Pool) -> dict[str, Any]:
 
 
 def _on_host(value: Any) -> Any:
-    """Frameworks' tensors as NumPy arrays."""
+    """Convert frameworks' tensors to NumPy arrays."""
     if isinstance(value, Mapping):
         return {key: _on_host(part) for key, part in value.items()}
     if hasattr(value, "detach"):  # PyTorch and Paddle. NumPy has no bfloat16, and float32 holds each of its values.

@@ -12,7 +12,7 @@ from crossplace.kernels.errors import Refused, unknown
 
 
 class Limits(BaseModel):
-    """The defaults admit a 4096×4096 matmul, or 64M elements of `gelu`, at order 1."""
+    """The defaults allow a 4096×4096 matmul, or 64M elements of `gelu`, at order 1."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
@@ -33,7 +33,7 @@ class Limits(BaseModel):
 
 
 def configured_limits(assignments: Iterable[str] = ()) -> Limits:
-    """The defaults, overridden by CROSSPLACE_<NAME> variables and then by `name=value` assignments."""
+    """Override the defaults with CROSSPLACE_<NAME> variables, and then with `name=value` assignments."""
     sources = {name: f"CROSSPLACE_{name.upper()}" for name in Limits.model_fields}
     values = {name: os.environ[variable] for name, variable in sources.items() if os.environ.get(variable)}
     for assignment in assignments:

@@ -74,14 +74,14 @@ def _compiler(language: sources.Language) -> CompilerHealth:
 
 
 def _examine(pool: Places, name: str) -> PlaceHealth:
-    about = pool.describe(name)
-    if not about.available:
-        return PlaceHealth(place=name, verdict="error" if about.broken else "skipped", notes=[about.reason])
-    if about.ops == {}:
+    description = pool.describe(name)
+    if not description.available:
+        return PlaceHealth(place=name, verdict="error" if description.broken else "skipped", notes=[description.reason])
+    if description.ops == {}:
         return PlaceHealth(place=name, verdict="skipped", notes=["no function in it is named after an op"])
     verdicts: list[Verdict] = []
     notes: dict[tuple[str, str | None], str] = {}  # one for each subject and cause
-    for subject, job in _jobs(about, pool.catalogue):
+    for subject, job in _jobs(description, pool.catalogue):
         try:
             checked = run_check(job | {"places": [name]}, pool, Limits())
         except Refused as refusal:
@@ -91,27 +91,27 @@ def _examine(pool: Places, name: str) -> PlaceHealth:
             verdicts.append(result.verdict)
             if result.verdict != "pass":
                 notes.setdefault((subject, result.cause), _note(subject, result))
-    examples = ", ".join(about.ops or ())
+    examples = ", ".join(description.ops or ())
     return PlaceHealth(
         place=name,
         verdict=worst_of(verdicts),
-        emulated=about.emulated,
-        checked="a small network, forward and backward" if not about.users_code else f"examples of {examples}",
+        emulated=description.emulated,
+        checked="a small network, forward and backward" if not description.users_code else f"examples of {examples}",
         notes=list(notes.values()),
-        ran=about.ran,
+        ran=description.ran,
     )
 
 
-def _jobs(about: PlaceDescription, catalogue: Catalogue) -> Iterator[tuple[str, dict[str, Any]]]:
+def _jobs(description: PlaceDescription, catalogue: Catalogue) -> Iterator[tuple[str, dict[str, Any]]]:
     """A kernel file runs no programs, so it gets the examples of its ops."""
-    if not about.users_code:
-        yield "network", NETWORK | {"dtype": _usual(about.dtypes)}
+    if not description.users_code:
+        yield "network", NETWORK | {"dtype": _usual(description.dtypes)}
         return
-    for op, order in (about.ops or {}).items():
+    for op, order in (description.ops or {}).items():
         try:
-            dtypes = [dtype for dtype in about.dtypes if dtype in catalogue.find(op).dtypes]
+            dtypes = [dtype for dtype in description.dtypes if dtype in catalogue.find(op).dtypes]
         except Refused:
-            dtypes = list(about.dtypes)
+            dtypes = list(description.dtypes)
         dtype = _usual(dtypes)
         yield op, {"op": op, "dtype": dtype, "order": 0 if dtype.startswith("int") else order}
 

@@ -1,4 +1,4 @@
-"""What the client and a lab's hosts have in common when they ask the service."""
+"""What the client and a lab's hosts share when they make requests to the service."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from crossplace.kernels.errors import Refused
 
 
 def authorization(token: str | None) -> dict[str, str]:
-    """Checked here, because the HTTP library's own complaint would quote the token."""
+    """The token is checked here, because the HTTP library's own error would quote it."""
     if not token:
         return {}
     if not re.fullmatch(r"[!-~]+", token.strip()):

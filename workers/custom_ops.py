@@ -1,4 +1,4 @@
-"""Users' ops from files that are not places here."""
+"""Loading custom ops from files that are not places."""
 
 from __future__ import annotations
 

@@ -10,7 +10,7 @@ _OURS = str(Path(__file__).resolve().parents[1])
 
 
 def format_exception(error: BaseException) -> str:
-    """The exception, and the innermost line of it that is not ours."""
+    """Describe an exception, with the first line of its traceback that is outside crossplace."""
     frames = [
         f for f in traceback.extract_tb(error.__traceback__) if not os.path.realpath(f.filename).startswith(_OURS)
     ]

@@ -11,7 +11,7 @@ from crossplace.workers.place import Unavailable
 
 
 def open_gpu(device: int = 0) -> tuple[ModuleType, dict[str, str]]:
-    """CuPy with this device selected, and what to record of them. Raises Unavailable: there is no fallback."""
+    """Give CuPy with this device selected, and their versions. Raises Unavailable, as there is no fallback."""
     try:
         cupy = importlib.import_module("cupy")
     except ImportError as error:

@@ -46,7 +46,7 @@ class RunOptions:
     """How a sequence of cases is to be run."""
 
     fresh: bool = False  # in a process that has run nothing else
-    survives: bool = False  # an exception need not cost a restart
+    restart_on_error: bool = True  # an exception can leave a library in a bad state
     time_limit: float | None = None  # for each case, if that is shorter than the place's own
 
 
@@ -82,7 +82,7 @@ class Outcome:
 
 
 class Place(ABC):
-    """Lives in a process of its own. `__init__` takes the mode, and raises Unavailable if it cannot run here."""
+    """A place lives in its own process. `__init__` takes the mode, and raises Unavailable if it cannot run here."""
 
     emulated = False
     dtypes: tuple[str, ...] = FLOATS + INTEGERS

@@ -46,7 +46,7 @@ class PlaceSpec:
     built_in: str | None = None  # the place that it runs, such as torch:cuda
 
     def version(self) -> str:
-        """Changes when the place must be started afresh."""
+        """Give a digest that changes whenever the place must be restarted."""
         if self.path and Path(self.path).suffix.lower() in sources.LANGUAGES:
             return sources.digest(Path(self.path))
         return digest_of(self.path) if self.path else ""
@@ -60,14 +60,14 @@ class PlaceSpec:
         return cast(Place, _module(base).open_place(mode))
 
     def unstarted(self) -> PlaceDescription | None:
-        """What a framework's package says of it, which spares a listing the import."""
+        """Describe a framework from its package's metadata, so that a listing need not import it."""
         if self.name not in built_in_names() or not hasattr(_module(self.name), "LACKS"):
             return None
         return installed.unstarted(self.name, _module(self.name).LACKS)
 
 
 def place_name(text: str, known: list[str]) -> str:
-    """The place that a request means. A request can name no path: `known` is all that it can reach."""
+    """Find the place that a request means. A request can name no path, so it can reach only `known`."""
     if exact := next((name for name in known if name.lower() == text.strip().lower()), None):
         return exact
     base, _, mode = text.strip().lower().partition(":")

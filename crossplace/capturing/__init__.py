@@ -20,7 +20,7 @@ class Captured:
 
     mapped: int = 0
     unmapped: Counter[str] = field(default_factory=Counter)  # by PyTorch's name
-    jobs: list[Path] = field(default_factory=list)  # once the block has ended
+    jobs: list[Path] = field(default_factory=list)  # filled in when the block ends
 
     @property
     def share(self) -> float:

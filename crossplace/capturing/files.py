@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from crossplace.capturing.calls import Tensor
+from crossplace.capturing.calls import TorchTensor
 from crossplace.service.schemas.tensors import npy_bytes
 
 
-def layout_of(tensor: Tensor) -> str:
+def layout_of(tensor: TorchTensor) -> str:
     """A job has five layouts. `strided` stands for any that is none of the other four."""
     if tensor.is_contiguous():
         return "contiguous"
@@ -26,7 +26,7 @@ def layout_of(tensor: Tensor) -> str:
     return "channels_last" if tensor.ndim > 2 and tensor.movedim(1, -1).is_contiguous() else "strided"
 
 
-def save_tensor(folder: Path, tensor: Tensor) -> dict[str, str]:
+def save_tensor(folder: Path, tensor: TorchTensor) -> dict[str, str]:
     """Files are named by their content, so one layer's output and the next one's input share a file."""
     wide = tensor.detach().float() if tensor.dtype == torch.bfloat16 else tensor  # .npy cannot name bfloat16
     values = np.asarray(wide.numpy(force=True), order="C")

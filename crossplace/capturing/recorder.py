@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
-from crossplace.capturing.calls import TRANSLATIONS, Call, Tensor
+from crossplace.capturing.calls import TRANSLATIONS, OpCall, TorchTensor
 from crossplace.capturing.files import layout_of, save_job, save_tensor
 from crossplace.kernels.catalogue import find_op
 from crossplace.kernels.dtypes import FLOATS
@@ -21,7 +21,7 @@ from crossplace.kernels.program import Apply, Program, TracedProgram, trace
 if TYPE_CHECKING:
     from crossplace.capturing import Captured
 
-Job = dict[str, Any]
+JobDocument = dict[str, Any]
 # Calls that give floats without rounding any. Views need no listing, and whatever else is unknown counts as arithmetic.
 _EXACT = frozenset(
     """contiguous clone copy to type type_as float double half bfloat16 cpu cuda get getitem gather index_select pad
@@ -35,7 +35,7 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def __init__(self, folder: Path, captured: Captured) -> None:
         super().__init__()
         self.folder, self.captured = folder, captured
-        self.jobs: dict[str, Job] = {}  # by all that makes a call distinct
+        self.jobs: dict[str, JobDocument] = {}  # by all that makes a call distinct
         self.names: Counter[str] = Counter()
         self.paths: dict[int, str] = {}
         self.running = ["(no module)"]
@@ -66,8 +66,8 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         name = spelling.strip("_")
         name = name[1:] if spelling.startswith("__i") and name[1:] in TRANSLATIONS else name
         call = _translated(name, args, kwargs)
-        if call and (in_place or call.op == "batch_norm"):  # which overwrites its running figures
-            call = Call(call.op, [x.clone() if torch.is_tensor(x) else x for x in call.inputs], call.attrs)
+        if call and (in_place or call.op == "batch_norm"):  # batch_norm overwrites its running statistics
+            call = OpCall(call.op, [x.clone() if torch.is_tensor(x) else x for x in call.inputs], call.attrs)
         returned = func(*args, **kwargs)
         results = _floats(returned)
         recorded = bool(call and results and self._record(call, results))
@@ -77,7 +77,7 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             self.captured.unmapped.update([] if recorded else [name])
         return returned
 
-    def _record(self, call: Call, results: list[Tensor]) -> bool:
+    def _record(self, call: OpCall, results: list[TorchTensor]) -> bool:
         dtype = str(results[0].dtype).removeprefix("torch.")
         try:
             tensors, attrs, traced = _fitted(call, results[0].dtype)
@@ -108,11 +108,13 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             unused = {f"{name}@cot": shape for name, shape in zip(traced.outputs, shapes)}
             for seed, result in zip(unused, results):
                 self.hooks.enter_context(
-                    result.register_hook(partial(self._came_back, job, call.cotangent, seed, unused))
+                    result.register_hook(partial(self._record_gradient, job, call.cotangent, seed, unused))
                 )
         return True
 
-    def _came_back(self, job: Job, convert: Any, seed: str, shapes: dict[str, Any], gradient: Tensor) -> None:
+    def _record_gradient(
+        self, job: JobDocument, convert: Any, seed: str, shapes: dict[str, Any], gradient: TorchTensor
+    ) -> None:
         if gradient is None or "file" in job["inputs"].get(seed, {}):
             return
         if not job["order"]:  # a part of a split that nothing uses has no gradient
@@ -121,14 +123,14 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         job["inputs"][seed] = save_tensor(self.folder, convert(gradient) if convert else gradient)
 
 
-def _translated(name: str, args: Any, kwargs: dict[str, Any]) -> Call | None:
+def _translated(name: str, args: Any, kwargs: dict[str, Any]) -> OpCall | None:
     try:
         return TRANSLATIONS[name](*args, **kwargs) if name in TRANSLATIONS else None
-    except (TypeError, AttributeError, IndexError, ValueError, ZeroDivisionError):  # another overload
+    except (TypeError, AttributeError, IndexError, ValueError, ZeroDivisionError):  # the call is to another overload
         return None
 
 
-def _fitted(call: Call, dtype: Any) -> tuple[dict[str, Tensor], dict[str, Any], TracedProgram]:
+def _fitted(call: OpCall, dtype: Any) -> tuple[dict[str, TorchTensor], dict[str, Any], TracedProgram]:
     op = find_op(call.op)
     attrs, tensors = op.read_attrs(call.attrs), {}
     for slot, x in zip(op.slots_for(len(call.inputs)), call.inputs):
@@ -143,18 +145,18 @@ def _fitted(call: Call, dtype: Any) -> tuple[dict[str, Tensor], dict[str, Any], 
     return tensors, {name: value for name, value in attrs.items() if value != op.attributes[name].default}, traced
 
 
-def _is_plain(tensor: Tensor) -> bool:
+def _is_plain(tensor: TorchTensor) -> bool:
     return tensor.layout == torch.strided and not (tensor.is_meta or tensor.is_nested or tensor.is_complex())
 
 
-def _floats(value: Any) -> list[Tensor]:
+def _floats(value: Any) -> list[TorchTensor]:
     if isinstance(value, tuple | list):
         return [tensor for part in value for tensor in _floats(part)]
     return [value] if torch.is_tensor(value) and value.is_floating_point() else []
 
 
-def _computes(name: str, inputs: list[Tensor], results: list[Tensor], in_place: bool) -> bool:
-    """Whether the call made new floats, and no mere view. Dropout outside training returns its input."""
+def _computes(name: str, inputs: list[TorchTensor], results: list[TorchTensor], in_place: bool) -> bool:
+    """Say whether the call made new floats, and not just a view. Dropout outside training returns its input."""
     if in_place and name != "dropout":
         return bool(results)
     return any(

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 import typer
 
 from crossplace.cli import exits
-from crossplace.cli.gate import Gate, JunitFile, KnownFile, MarkdownFile, UpdateKnown
-from crossplace.cli.html_reports import HtmlFile, local_view, remote_view, write_jobs
-from crossplace.cli.options import AsJson, LimitSettings, Places, Reference, Server, Token
+from crossplace.cli.gate import Gate, JunitOption, KnownOption, MarkdownOption, UpdateKnownOption
+from crossplace.cli.html_reports import HtmlOption, local_view, remote_view, write_jobs
+from crossplace.cli.options import JsonOption, LimitsOption, PlacesOption, ReferenceOption, ServerOption, TokenOption
 from crossplace.kernels.errors import Refused
 from crossplace.output.terminal import counting
 
@@ -23,13 +23,13 @@ if TYPE_CHECKING:
     from crossplace.service.schemas.report import Report
 
 
-class Ran(NamedTuple):
+class JobOutput(NamedTuple):
     report: Report
     view: Callable[[], JobView]  # these two are made only if wanted
     reference: Callable[[str], Any]
 
 
-Run = Callable[[dict[str, Any]], Ran]
+RunJob = Callable[[dict[str, Any]], JobOutput]
 
 
 def check(
@@ -37,18 +37,18 @@ def check(
     op: Annotated[str | None, typer.Option(metavar="NAME", help="Check this op on its own example.")] = None,
     dtype: Annotated[str | None, typer.Option("--dtype", metavar="DTYPE", help="Overrides the job's dtype.")] = None,
     order: Annotated[int | None, typer.Option(metavar="0..3", help="Overrides the job's order.")] = None,
-    places: Places = None,
-    server: Server = None,
-    token: Token = None,
-    limits: LimitSettings = None,
-    reference: Reference = "cpu",
+    places: PlacesOption = None,
+    server: ServerOption = None,
+    token: TokenOption = None,
+    limits: LimitsOption = None,
+    reference: ReferenceOption = "cpu",
     strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 on warn.")] = False,
-    as_json: AsJson = False,
-    html: HtmlFile = None,
-    junit: JunitFile = None,
-    markdown: MarkdownFile = None,
-    known: KnownFile = None,
-    update_known: UpdateKnown = False,
+    as_json: JsonOption = False,
+    html: HtmlOption = None,
+    junit: JunitOption = None,
+    markdown: MarkdownOption = None,
+    known: KnownOption = None,
+    update_known: UpdateKnownOption = False,
 ) -> None:
     """Check an op or jobs. Exits with 0 for pass and warn, 1 for fail and error, 2 if refused, 3 if skipped."""
     from crossplace.cli.ranking import Ranking
@@ -90,22 +90,22 @@ def check(
 
 
 @contextmanager
-def _local(places: list[str], limits: Limits) -> Iterator[Run]:
+def _local(places: list[str], limits: Limits) -> Iterator[RunJob]:
     from crossplace.service.check.run import run_check
     from crossplace.workers.process.pool import Pool
 
     with Pool(places, time_limit=limits.time_limit, memory_limit=limits.memory_limit) as pool:
 
-        def run(job: dict[str, Any]) -> Ran:
+        def run(job: dict[str, Any]) -> JobOutput:
             checked = run_check(_on(pool.given, job), pool, limits)
             report, tensors = checked.report(), checked.result.tensors
-            return Ran(report, lambda: local_view(report.id, checked), lambda name: tensors["reference"][name])
+            return JobOutput(report, lambda: local_view(report.id, checked), lambda name: tensors["reference"][name])
 
         yield run
 
 
 @contextmanager
-def _remote(server: str, token: str | None, places: list[str]) -> Iterator[Run]:
+def _remote(server: str, token: str | None, places: list[str]) -> Iterator[RunJob]:
     from crossplace.workers.registry import FILE_KINDS
 
     if file := next((place for place in places if place.lower().endswith(tuple(FILE_KINDS))), None):
@@ -114,9 +114,11 @@ def _remote(server: str, token: str | None, places: list[str]) -> Iterator[Run]:
         )
     with exits.connect(server, token) as client:
 
-        def run(job: dict[str, Any]) -> Ran:
+        def run(job: dict[str, Any]) -> JobOutput:
             report = client.check(_on(places, job))
-            return Ran(report, lambda: remote_view(client, report.id), partial(client.tensor, report.id, "reference"))
+            return JobOutput(
+                report, lambda: remote_view(client, report.id), partial(client.tensor, report.id, "reference")
+            )
 
         yield run
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from crossplace.cli import exits
-from crossplace.cli.options import AsJson, Server, Token
+from crossplace.cli.options import JsonOption, ServerOption, TokenOption
 from crossplace.kernels.errors import Refused
 from crossplace.output.terminal import console, printable, table
 
@@ -16,16 +16,18 @@ if TYPE_CHECKING:
     from crossplace.service.reporting.cells import CellRecord
     from crossplace.service.reporting.regressions import Comparison
 
-Side = Annotated[str, typer.Argument(help="A file from --json; or, with --server, an id or a label as key=value.")]
+SideArgument = Annotated[
+    str, typer.Argument(help="A file from --json; or, with --server, an id or a label as key=value.")
+]
 
 
 def diff(
-    before: Side,
-    after: Side,
-    server: Server = None,
-    token: Token = None,
+    before: SideArgument,
+    after: SideArgument,
+    server: ServerOption = None,
+    token: TokenOption = None,
     strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 on less accuracy or coverage too.")] = False,
-    as_json: AsJson = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Compare two sweeps or two labels. Exits with 1 if anything newly fails, and 3 if they have nothing in common."""
     from crossplace.service.reporting.regressions import compare
@@ -45,7 +47,7 @@ def diff(
 
 
 def _read(path: str) -> list[CellRecord]:
-    """A sweep's answer, or those of jobs, one to a line."""
+    """Read the report of a sweep, or the reports of jobs, one to a line."""
     from pydantic import TypeAdapter, ValidationError
 
     from crossplace.service.reporting.cells import cell_records
@@ -75,7 +77,7 @@ def _print(comparison: Comparison) -> None:
         return f"{cell.verdict} {budgets(cell.budget_ratio)} {cell.cause or ''}" if cell else "untested"
 
     out = console()
-    for outcome, changes in comparison.sections().items():
+    for kind, changes in comparison.sections().items():
         if not changes:
             continue
         rows = table("op", "place", "dtype", "order", "before", "after")
@@ -83,7 +85,7 @@ def _print(comparison: Comparison) -> None:
             place = change.place + (" (emulated)" if change.emulated else "")
             cells = [change.op, place, change.dtype, str(change.order), side(change.before), side(change.after)]
             rows.add_row(*map(printable, cells))
-        out.print(HEADINGS[outcome], style="bold")
+        out.print(HEADINGS[kind], style="bold")
         out.print(rows, "")
     tally = ", ".join(f"{len(changes)} {name.replace('_', ' ')}" for name, changes in comparison.sections().items())
     out.print(f"{counted(comparison.compared, 'cell')} compared: {tally}", soft_wrap=True)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from crossplace.cli import exits
-from crossplace.cli.options import AsJson, Places
+from crossplace.cli.options import JsonOption, PlacesOption
 from crossplace.output.terminal import console, printable, table
 
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _STATES = {"pass": "works", "warn": "works", "fail": "wrong", "error": "broken", "skipped": "missing"}
 
 
-def doctor(places: Places = None, as_json: AsJson = False) -> None:
+def doctor(places: PlacesOption = None, as_json: JsonOption = False) -> None:
     """Run a small network on every place, and say what works, what is missing and how to get it."""
     from crossplace.service.doctor import examine
     from crossplace.workers.process.pool import Pool

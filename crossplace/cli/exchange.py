@@ -9,22 +9,34 @@ import typer
 from typer import Argument, Option
 
 from crossplace.cli import exits
-from crossplace.cli.options import Allow, AsJson, Dtypes, Effort, LimitSettings, Ops, Order, Seed, Strict
+from crossplace.cli.options import (
+    AllowOption,
+    DtypesOption,
+    EffortOption,
+    JsonOption,
+    LimitsOption,
+    OpsOption,
+    OrderOption,
+    SeedOption,
+    StrictOption,
+)
 from crossplace.kernels.errors import Refused
 
-Folder = Annotated[Path, Argument(metavar="FOLDER")]
-Formulas = Annotated[list[str] | None, Option("--place", metavar="FILE.py", help="A file that declares custom ops.")]
+FolderArgument = Annotated[Path, Argument(metavar="FOLDER")]
+FormulaFilesOption = Annotated[
+    list[str] | None, Option("--place", metavar="FILE.py", help="A file that declares custom ops.")
+]
 
 
 def export(
-    folder: Folder,
-    ops: Ops = None,
-    dtypes: Dtypes = None,
-    order: Order = None,
-    effort: Effort = "normal",
-    seed: Seed = 0,
+    folder: FolderArgument,
+    ops: OpsOption = None,
+    dtypes: DtypesOption = None,
+    order: OrderOption = None,
+    effort: EffortOption = "normal",
+    seed: SeedOption = 0,
     default_attrs: Annotated[bool, Option("--default-attrs", help="Keep every attribute at its default.")] = False,
-    formulas: Formulas = None,
+    formulas: FormulaFilesOption = None,
 ) -> None:
     """Write a sweep's inputs as .npy files with a manifest, for a device that cannot be reached."""
     from crossplace.service.config import Limits
@@ -47,13 +59,13 @@ def export(
 
 
 def import_results(
-    folder: Folder,
+    folder: FolderArgument,
     name: Annotated[str, Option(help="What to call the device.")] = "device",
-    allow: Allow = None,
-    formulas: Formulas = None,
-    limits: LimitSettings = None,
-    strict: Strict = False,
-    as_json: AsJson = False,
+    allow: AllowOption = None,
+    formulas: FormulaFilesOption = None,
+    limits: LimitsOption = None,
+    strict: StrictOption = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Judge the results that came back in an exported folder. Exit statuses are those of check."""
     import uuid

@@ -42,7 +42,7 @@ def exit_on_refusal() -> Iterator[None]:
 
 @contextmanager
 def connect(server: str, token: str | None) -> Iterator[Client]:
-    """A client whose trouble with the service ends the command."""
+    """Connect to a service. An error from it ends the command."""
     from crossplace.client import Client, ServiceError
 
     try:

@@ -10,30 +10,31 @@ import typer
 from typer import Option
 
 from crossplace.cli import exits
-from crossplace.cli.html_reports import with_a_folder
+from crossplace.cli.html_reports import check_writable
 from crossplace.kernels.errors import Refused
 from crossplace.output.terminal import printable
 
 if TYPE_CHECKING:
     from crossplace.gate.checks import Check
 
-KnownFile = Annotated[
+KnownOption = Annotated[
     Path | None, Option("--known", metavar="FILE", dir_okay=False, help="Accepted findings: only others fail the run.")
 ]
-UpdateKnown = Annotated[
+UpdateKnownOption = Annotated[
     bool, Option("--update-known", help="Add this run's findings to that file, and drop those that are gone.")
 ]
-JunitFile = Annotated[
-    Path | None, Option("--junit", metavar="FILE", dir_okay=False, callback=with_a_folder, help="Also write JUnit XML.")
-]
-MarkdownFile = Annotated[
+JunitOption = Annotated[
     Path | None,
-    Option("--markdown", metavar="FILE", dir_okay=False, callback=with_a_folder, help="Also write a summary."),
+    Option("--junit", metavar="FILE", dir_okay=False, callback=check_writable, help="Also write JUnit XML."),
+]
+MarkdownOption = Annotated[
+    Path | None,
+    Option("--markdown", metavar="FILE", dir_okay=False, callback=check_writable, help="Also write a summary."),
 ]
 
 
 class Gate:
-    """Made before the run, so that a bad file costs no time."""
+    """The gate is made before the run, so that a bad file is refused at once."""
 
     def __init__(self, known: Path | None, update: bool, junit: Path | None, markdown: Path | None, strict: bool):
         from crossplace.gate.known import read
@@ -44,7 +45,7 @@ class Gate:
         if len(set(files)) < len(files):
             raise Refused("", "--known, --junit and --markdown each need a file of their own.")
         if update:
-            with_a_folder(known)
+            check_writable(known)
         self._file, self._update, self._junit, self._markdown, self._strict = known, update, junit, markdown, strict
         self._known = read(known) if known and (known.exists() or not update) else {}
 

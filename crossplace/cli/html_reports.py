@@ -19,17 +19,17 @@ if TYPE_CHECKING:
     from crossplace.service.schemas.sweep import SweepReport
 
 
-def with_a_folder(path: Path | None) -> Path | None:
-    """Say so before the run, not after it."""
+def check_writable(path: Path | None) -> Path | None:
+    """Refuse a path that cannot be written before the run starts."""
     if path and not (path.parent.is_dir() and os.access(path if path.exists() else path.parent, os.W_OK)):
         raise typer.BadParameter(f"cannot write a file in {path.parent}.")
     return path
 
 
-HtmlFile = Annotated[
+HtmlOption = Annotated[
     Path | None,
     typer.Option(
-        "--html", metavar="FILE", dir_okay=False, callback=with_a_folder, help="Also write a self-contained report."
+        "--html", metavar="FILE", dir_okay=False, callback=check_writable, help="Also write a self-contained report."
     ),
 ]
 
@@ -58,7 +58,7 @@ def write_sweep(path: Path, sweep: SweepReport, view_of: Callable[[int], JobView
     from crossplace.service.dashboard.standalone import sweep_report
     from crossplace.service.reporting.faults import faults
 
-    views = {fault.lead.fault: view_of(sweep.findings.index(fault.lead)) for fault in faults(sweep.findings)}
+    views = {fault.primary.fault: view_of(sweep.findings.index(fault.primary)) for fault in faults(sweep.findings)}
     _write(path, sweep_report(sweep, {number: view for number, view in views.items() if view}, catalogue))
 
 

@@ -8,16 +8,16 @@ from typing import Annotated, Any
 import typer
 
 from crossplace.cli.exits import connect, exit_on_refusal
-from crossplace.cli.options import AsJson, Server, Token
+from crossplace.cli.options import JsonOption, ServerOption, TokenOption
 from crossplace.kernels.errors import unknown
 from crossplace.output.terminal import console, printable, table
 
 
 def ops(
     name: Annotated[str | None, typer.Argument(help="Show this op alone, with an example job.")] = None,
-    server: Server = None,
-    token: Token = None,
-    as_json: AsJson = False,
+    server: ServerOption = None,
+    token: TokenOption = None,
+    as_json: JsonOption = False,
 ) -> None:
     """List the ops, with their inputs and attributes."""
     found = _catalogue(server, token)

@@ -6,29 +6,29 @@ from typing import Annotated
 
 from typer import Option
 
-Places = Annotated[
+PlacesOption = Annotated[
     list[str] | None,
     Option("--place", metavar="PLACE", help="A name such as xpu:tf32, or the path of a kernel file. May be repeated."),
 ]
-Server = Annotated[
+ServerOption = Annotated[
     str | None,
     Option("--server", metavar="URL", envvar="CROSSPLACE_SERVER", help="Use this service instead of this machine."),
 ]
-Token = Annotated[
+TokenOption = Annotated[
     str | None, Option("--token", metavar="TOKEN", envvar="CROSSPLACE_TOKEN", help="For a service that needs one.")
 ]
-AsJson = Annotated[bool, Option("--json", help="Print JSON and nothing else.")]
-LimitSettings = Annotated[
+JsonOption = Annotated[bool, Option("--json", help="Print JSON and nothing else.")]
+LimitsOption = Annotated[
     list[str] | None,
     Option("--limit", metavar="NAME=VALUE", help="Change a limit, such as time_limit=600. May be repeated."),
 ]
-Strict = Annotated[bool, Option("--strict", help="Exit with 1 on warn.")]
-Ops = Annotated[list[str] | None, Option("--op", metavar="NAME", help="By default, all. May be repeated.")]
-Dtypes = Annotated[list[str] | None, Option("--dtype", metavar="DTYPE", help="By default, all. May be repeated.")]
-Order = Annotated[int | None, Option("--order", metavar="0..3", help="The highest order; by default, all.")]
-Effort = Annotated[str, Option("--effort", metavar="quick|normal|deep", help="How many cases, and how large.")]
-Allow = Annotated[list[str] | None, Option("--allow", metavar="CAUSE", help="Count this cause as a pass.")]
-Seed = Annotated[int, Option("--seed", help="Another seed gives other cases.")]
+StrictOption = Annotated[bool, Option("--strict", help="Exit with 1 on warn.")]
+OpsOption = Annotated[list[str] | None, Option("--op", metavar="NAME", help="By default, all. May be repeated.")]
+DtypesOption = Annotated[list[str] | None, Option("--dtype", metavar="DTYPE", help="By default, all. May be repeated.")]
+OrderOption = Annotated[int | None, Option("--order", metavar="0..3", help="The highest order; by default, all.")]
+EffortOption = Annotated[str, Option("--effort", metavar="quick|normal|deep", help="How many cases, and how large.")]
+AllowOption = Annotated[list[str] | None, Option("--allow", metavar="CAUSE", help="Count this cause as a pass.")]
+SeedOption = Annotated[int, Option("--seed", help="Another seed gives other cases.")]
 
 
 def _use_reference(name: str) -> str:
@@ -41,6 +41,6 @@ def _use_reference(name: str) -> str:
     return name
 
 
-Reference = Annotated[
+ReferenceOption = Annotated[
     str, Option("--reference", metavar="cpu|cuda", callback=_use_reference, help="Where to compute references.")
 ]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from crossplace.cli.exits import connect, exit_on_refusal
-from crossplace.cli.options import AsJson, Places, Server, Token
+from crossplace.cli.options import JsonOption, PlacesOption, ServerOption, TokenOption
 from crossplace.kernels.errors import Refused
 from crossplace.output.terminal import console, printable, table
 
@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from crossplace.service.schemas.listings import PlaceInfo
 
 
-def places(given: Places = None, server: Server = None, token: Token = None, as_json: AsJson = False) -> None:
+def places(
+    given: PlacesOption = None, server: ServerOption = None, token: TokenOption = None, as_json: JsonOption = False
+) -> None:
     """List the places, and why an absent one is absent."""
     with exit_on_refusal():
         found = _find(given or [], server, token)

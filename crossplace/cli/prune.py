@@ -8,14 +8,14 @@ from typing import Annotated
 import typer
 
 from crossplace.cli.exits import exit_on_refusal
-from crossplace.cli.service_options import DEFAULT_DATABASE, Database, DataFolder
+from crossplace.cli.service_options import DEFAULT_DATABASE, DatabaseOption, DataOption
 from crossplace.kernels.errors import Refused
 
 
 def prune(
     max_size: Annotated[str, typer.Option(metavar="SIZE", help="What may stay, such as 20GB; 0 deletes them all.")],
-    db: Database = DEFAULT_DATABASE,
-    data: DataFolder = None,
+    db: DatabaseOption = DEFAULT_DATABASE,
+    data: DataOption = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would go, and delete nothing.")] = False,
 ) -> None:
     """Delete stored tensors down to a size. Every verdict and page stays, and the service may keep running."""

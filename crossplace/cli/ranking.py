@@ -18,7 +18,7 @@ from crossplace.service.schemas.report import SEVERITY, Report, Result, worst_of
 _SHOWN = 20  # layers for each place, beside any that fail
 
 
-class Row(NamedTuple):
+class LayerResult(NamedTuple):
     layer: str
     op: str
     result: Result
@@ -26,13 +26,13 @@ class Row(NamedTuple):
     # arithmetic loses whole in almost every layer.
     off_by: float | None
 
-    def badness(self) -> tuple[float, ...]:
+    def rank(self) -> tuple[float, ...]:
         return SEVERITY.index(self.result.verdict), self.off_by or 0, self.result.budget_ratio or 0
 
 
 class Ranking:
     def __init__(self) -> None:
-        self._rows: dict[str, list[Row]] = defaultdict(list)  # by place
+        self._rows: dict[str, list[LayerResult]] = defaultdict(list)  # by place
 
     def add(self, source: str, report: Report, reference: Callable[[str], Array]) -> None:
         """A job with no `module` label is a layer of its own."""
@@ -47,12 +47,12 @@ class Ranking:
         for r in report.results:
             error = r.max_absolute_error if r.verdict in ("warn", "fail") and has_reference else None
             off_by = error / largest(r.tensor) if error and largest(r.tensor) else None
-            self._rows[r.place + " (emulated)" * r.emulated].append(Row(layer, report.op, r, off_by))
+            self._rows[r.place + " (emulated)" * r.emulated].append(LayerResult(layer, report.op, r, off_by))
 
     def print(self) -> None:
         for place, rows in self._rows.items():
-            layers: dict[str, Row] = {}
-            for row in sorted(rows, key=Row.badness, reverse=True):
+            layers: dict[str, LayerResult] = {}
+            for row in sorted(rows, key=LayerResult.rank, reverse=True):
                 layers.setdefault(row.layer, row)
             _print_layers(place, list(layers.values()))
             for why, count in Counter(r.result.detail for r in rows if r.result.verdict == "skipped").most_common(5):
@@ -62,7 +62,7 @@ class Ranking:
             console().print()
 
 
-def _print_layers(place: str, rows: list[Row]) -> None:
+def _print_layers(place: str, rows: list[LayerResult]) -> None:
     figures = ("off by", "error/budget")
     lines = table("layer", "op", "tensor", "verdict", *figures, "cause", numeric=figures)
     for at, (layer, op, r, off_by) in enumerate(rows):

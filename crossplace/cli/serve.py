@@ -10,8 +10,16 @@ import typer
 from typer import Option
 
 from crossplace.cli.exits import exit_on_refusal
-from crossplace.cli.options import LimitSettings, Places, Reference
-from crossplace.cli.service_options import DEFAULT_DATABASE, Database, DataFolder, Formulas, LogFormat, Logs, lab_extra
+from crossplace.cli.options import LimitsOption, PlacesOption, ReferenceOption
+from crossplace.cli.service_options import (
+    DEFAULT_DATABASE,
+    DatabaseOption,
+    DataOption,
+    FormulasOption,
+    LogFormat,
+    LogFormatOption,
+    lab_extra,
+)
 from crossplace.kernels.errors import Refused
 
 if TYPE_CHECKING:
@@ -25,10 +33,10 @@ if TYPE_CHECKING:
 def serve(
     host: Annotated[str, Option(envvar="CROSSPLACE_HOST", help="Beyond loopback, requests need tokens.")] = "127.0.0.1",
     port: Annotated[int, Option(envvar="CROSSPLACE_PORT", min=0, max=65535, help="0 takes a free one.")] = 8000,
-    db: Database = DEFAULT_DATABASE,
-    data: DataFolder = None,
-    places: Places = None,
-    formulas: Formulas = None,
+    db: DatabaseOption = DEFAULT_DATABASE,
+    data: DataOption = None,
+    places: PlacesOption = None,
+    formulas: FormulasOption = None,
     broker: Annotated[
         str | None, Option(envvar="CROSSPLACE_BROKER", metavar="URL", help="Share the work through this Redis.")
     ] = None,
@@ -38,19 +46,19 @@ def serve(
     require_token: Annotated[
         bool, Option("--require-token", envvar="CROSSPLACE_REQUIRE_TOKEN", help="On loopback too, as behind a proxy.")
     ] = False,
-    limits: LimitSettings = None,
-    reference: Reference = "cpu",
-    log_format: Logs = LogFormat.text,
+    limits: LimitsOption = None,
+    reference: ReferenceOption = "cpu",
+    log_format: LogFormatOption = LogFormat.text,
 ) -> None:
     """Run the service."""
-    from crossplace.service.api import server
-    from crossplace.service.api.app import create_app
     from crossplace.service.api.auth import Access, is_loopback
     from crossplace.service.config import configured_limits
     from crossplace.service.logs import log_to_standard_error
     from crossplace.service.scheduling.executor import LocalExecutor
     from crossplace.service.scheduling.scheduler import Scheduler
     from crossplace.service.store.store import Store
+    from crossplace.service.web import server
+    from crossplace.service.web.app import create_app
     from crossplace.workers.custom_ops import load_custom_ops
 
     log_to_standard_error(log_format.value)
@@ -78,9 +86,9 @@ def serve(
 def _lab_app(
     store: Store, machine: LocalExecutor, access: Access, broker: str, listener: socket.socket, url: str | None
 ) -> FastAPI:
-    from crossplace.service.api.app import create_app
-    from crossplace.service.api.server import address
     from crossplace.service.scheduling.scheduler import Scheduler
+    from crossplace.service.web.app import create_app
+    from crossplace.service.web.server import address
 
     with lab_extra():
         from crossplace.service.lab.broker import Broker

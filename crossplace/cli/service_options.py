@@ -19,18 +19,20 @@ class LogFormat(StrEnum):
 
 
 DEFAULT_DATABASE = "sqlite:///crossplace.db"
-Database = Annotated[
+DatabaseOption = Annotated[
     str, Option("--db", envvar="CROSSPLACE_DB", metavar="URL", help="A database URL, or the path of an SQLite file.")
 ]
-DataFolder = Annotated[
+DataOption = Annotated[
     Path | None,
     Option("--data", envvar="CROSSPLACE_DATA", help="The folder for tensors; by default beside the database."),
 ]
-Formulas = Annotated[
+FormulasOption = Annotated[
     list[Path] | None,
     Option("--formulas", metavar="FILE.py", help="Take this file's custom ops without making it a place."),
 ]
-Logs = Annotated[LogFormat, Option("--log-format", envvar="CROSSPLACE_LOG_FORMAT", help="Of each line of the log.")]
+LogFormatOption = Annotated[
+    LogFormat, Option("--log-format", envvar="CROSSPLACE_LOG_FORMAT", help="Of each line of the log.")
+]
 
 
 @contextmanager

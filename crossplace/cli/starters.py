@@ -21,7 +21,7 @@ _SKIPPED = "not written yet"
 
 
 @dataclass(frozen=True)
-class Function:
+class KernelStub:
     name: str
     op: Op
     arguments: list[str]  # those of the op's example
@@ -51,17 +51,17 @@ def starter(suffix: str, names: Sequence[str], order: int) -> str:
     return "\n\n".join([head, *(_native(function, LANGUAGES[suffix]) for function in functions)]) + "\n"
 
 
-def _functions(op: Op, order: int) -> Iterator[Function]:
+def _functions(op: Op, order: int) -> Iterator[KernelStub]:
     case = plan_job(Job(op=op.name, order=min(order, op.max_order)), Limits(), []).case
     for k, derivative in enumerate(case.traced.derivatives):
-        yield Function(op.name + SUFFIXES[k], op, list(case.up_to(k).traced.arguments), list(derivative.results))
+        yield KernelStub(op.name + SUFFIXES[k], op, list(case.up_to(k).traced.arguments), list(derivative.results))
 
 
 def _identifiers(tensors: list[str]) -> list[str]:
     return [name.replace("@", "_") for name in tensors]
 
 
-def _python(function: Function) -> str:
+def _python(function: KernelStub) -> str:
     attrs = [
         name if attribute.default is inspect.Parameter.empty else f"{name}={attribute.default!r}"
         for name, attribute in function.op.attributes.items()
@@ -73,7 +73,7 @@ def _python(function: Function) -> str:
     return "\n    ".join([f"def {function.name}({', '.join(tensors + attrs)}):", *lines])
 
 
-def _native(function: Function, language: Language) -> str:
+def _native(function: KernelStub, language: Language) -> str:
     before = [f"// {line}" for line in function.comment]
     arguments, results = _identifiers(function.arguments), _identifiers(function.results)
     body = [

@@ -11,22 +11,22 @@ import typer
 from typer import Option
 
 from crossplace.cli import exits
-from crossplace.cli.gate import Gate, JunitFile, KnownFile, MarkdownFile, UpdateKnown
-from crossplace.cli.html_reports import HtmlFile, local_view, remote_view, write_sweep
+from crossplace.cli.gate import Gate, JunitOption, KnownOption, MarkdownOption, UpdateKnownOption
+from crossplace.cli.html_reports import HtmlOption, local_view, remote_view, write_sweep
 from crossplace.cli.options import (
-    Allow,
-    AsJson,
-    Dtypes,
-    Effort,
-    LimitSettings,
-    Ops,
-    Order,
-    Places,
-    Reference,
-    Seed,
-    Server,
-    Strict,
-    Token,
+    AllowOption,
+    DtypesOption,
+    EffortOption,
+    JsonOption,
+    LimitsOption,
+    OpsOption,
+    OrderOption,
+    PlacesOption,
+    ReferenceOption,
+    SeedOption,
+    ServerOption,
+    StrictOption,
+    TokenOption,
 )
 from crossplace.kernels.errors import Refused
 
@@ -39,28 +39,28 @@ Watcher = Callable[["SweepReport"], None]
 
 
 def sweep(
-    ops: Ops = None,
-    dtypes: Dtypes = None,
-    order: Order = None,
-    places: Places = None,
-    effort: Effort = "normal",
-    seed: Seed = 0,
-    allow: Allow = None,
+    ops: OpsOption = None,
+    dtypes: DtypesOption = None,
+    order: OrderOption = None,
+    places: PlacesOption = None,
+    effort: EffortOption = "normal",
+    seed: SeedOption = 0,
+    allow: AllowOption = None,
     require: Annotated[list[str] | None, Option(metavar="PLACE", help="A skip on this place is an error.")] = None,
     labels: Annotated[list[str] | None, Option("--label", metavar="KEY=VALUE", help="May be repeated.")] = None,
     in_place: Annotated[bool, Option("--in-place", help="Kernels may overwrite their inputs.")] = False,
     save: Annotated[Path | None, Option(metavar="FOLDER", help="Write a job and a pytest file for each fault.")] = None,
-    server: Server = None,
-    token: Token = None,
-    limits: LimitSettings = None,
-    reference: Reference = "cpu",
-    strict: Strict = False,
-    as_json: AsJson = False,
-    html: HtmlFile = None,
-    junit: JunitFile = None,
-    markdown: MarkdownFile = None,
-    known: KnownFile = None,
-    update_known: UpdateKnown = False,
+    server: ServerOption = None,
+    token: TokenOption = None,
+    limits: LimitsOption = None,
+    reference: ReferenceOption = "cpu",
+    strict: StrictOption = False,
+    as_json: JsonOption = False,
+    html: HtmlOption = None,
+    junit: JunitOption = None,
+    markdown: MarkdownOption = None,
+    known: KnownOption = None,
+    update_known: UpdateKnownOption = False,
 ) -> None:
     """Check ops on many hard cases, and shrink what does not pass. Exit statuses are those of check."""
     from crossplace.gate.checks import of_sweep
@@ -102,7 +102,7 @@ def _make(folder: Path) -> None:
 def _local(
     request: dict[str, Any], places: list[str], limits: Limits, watch: Watcher, with_files: bool, html: Path | None
 ) -> tuple[SweepReport, dict[int, str]]:
-    """The report, and if asked for, a pytest file for each fault."""
+    """Give the report and, if they are asked for, a pytest file for each fault."""
     import uuid
 
     from crossplace.service.reporting.faults import faults
@@ -116,10 +116,10 @@ def _local(
         asked = parse_sweep(request | {"places": pool.given} if places else request)
         plan = plan_sweep(asked, limits, pool.names, pool.catalogue)
         swept, files = run_sweep(uuid.uuid4().hex, plan, pool, progress=watch), {}
-        for lead in (fault.lead for fault in faults(swept.report.findings) if with_files):
-            job, checked = swept.evidence[swept.report.findings.index(lead)]
-            result = next(result for result in checked.results if result.tensor == lead.tensor)
-            files[lead.fault] = pytest_file(job, result, pool.argument_of(lead.place))
+        for primary in (fault.primary for fault in faults(swept.report.findings) if with_files):
+            job, checked = swept.evidence[swept.report.findings.index(primary)]
+            result = next(result for result in checked.results if result.tensor == primary.tensor)
+            files[primary.fault] = pytest_file(job, result, pool.argument_of(primary.place))
         if html:
             write_sweep(html, swept.report, lambda position: local_view("", swept.evidence[position]), pool.catalogue)
         return swept.report, files
@@ -132,9 +132,9 @@ def _remote(
     from crossplace.service.reporting.faults import faults
 
     report, files = client.sweep(request | {"places": places} if places else request, progress=watch), {}
-    for lead in (fault.lead for fault in faults(report.findings) if with_files):
-        if lead.job_id and lead.tensor:  # a cancelled sweep stores no jobs, and an absent place has no result
-            files[lead.fault] = client.pytest_file(lead.job_id, lead.place, lead.tensor)
+    for primary in (fault.primary for fault in faults(report.findings) if with_files):
+        if primary.job_id and primary.tensor:  # a cancelled sweep stores no jobs, and an absent place has no result
+            files[primary.fault] = client.pytest_file(primary.job_id, primary.place, primary.tensor)
     if html:
         ids = [finding.job_id for finding in report.findings]
         write_sweep(

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from crossplace.cli.exits import exit_on_refusal
-from crossplace.cli.service_options import DEFAULT_DATABASE, Database
+from crossplace.cli.service_options import DEFAULT_DATABASE, DatabaseOption
 from crossplace.kernels.errors import Refused
 from crossplace.output.terminal import console, table
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 commands = typer.Typer(no_args_is_help=True, help="Make, list and revoke the tokens of a service.")
 
 
-class Scope(StrEnum):
+class ScopeChoice(StrEnum):
     read = "read"
     write = "write"
     worker = "worker"
@@ -31,8 +31,10 @@ class Scope(StrEnum):
 @commands.command()
 def create(
     name: Annotated[str | None, typer.Argument(help="Whose it is; by default, a random name.")] = None,
-    scope: Annotated[Scope, typer.Option(help="read only reads; worker may also send results.")] = Scope.write,
-    db: Database = DEFAULT_DATABASE,
+    scope: Annotated[
+        ScopeChoice, typer.Option(help="read only reads; worker may also send results.")
+    ] = ScopeChoice.write,
+    db: DatabaseOption = DEFAULT_DATABASE,
 ) -> None:
     """Print a new token. Only its hash is kept, so it is shown just this once."""
     with _tokens(db, must_exist=False) as tokens:
@@ -44,7 +46,7 @@ def create(
 
 
 @commands.command("list")
-def list_tokens(db: Database = DEFAULT_DATABASE) -> None:
+def list_tokens(db: DatabaseOption = DEFAULT_DATABASE) -> None:
     """List the tokens, without their secrets."""
     rows = table("name", "scope", "made (UTC)")
     with _tokens(db) as tokens:
@@ -54,7 +56,7 @@ def list_tokens(db: Database = DEFAULT_DATABASE) -> None:
 
 
 @commands.command()
-def revoke(name: str, db: Database = DEFAULT_DATABASE) -> None:
+def revoke(name: str, db: DatabaseOption = DEFAULT_DATABASE) -> None:
     """Revoke a token. A running service refuses it from the next request on."""
     with _tokens(db) as tokens:
         tokens.revoke(name)

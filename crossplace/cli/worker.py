@@ -9,22 +9,22 @@ from typing import Annotated
 from typer import Option
 
 from crossplace.cli.exits import exit_on_refusal
-from crossplace.cli.options import LimitSettings, Places, Reference, Token
-from crossplace.cli.service_options import Formulas, LogFormat, Logs, lab_extra
+from crossplace.cli.options import LimitsOption, PlacesOption, ReferenceOption, TokenOption
+from crossplace.cli.service_options import FormulasOption, LogFormat, LogFormatOption, lab_extra
 
 
 def worker(
     broker: Annotated[str, Option(envvar="CROSSPLACE_BROKER", metavar="URL", help="The service's Redis.")],
-    places: Places = None,
-    formulas: Formulas = None,
+    places: PlacesOption = None,
+    formulas: FormulasOption = None,
     server: Annotated[
         str | None,
         Option(envvar="CROSSPLACE_SERVER", metavar="URL", help="By default, the address that it left at the broker."),
     ] = None,
-    token: Token = None,
-    limits: LimitSettings = None,
-    reference: Reference = "cpu",
-    log_format: Logs = LogFormat.text,
+    token: TokenOption = None,
+    limits: LimitsOption = None,
+    reference: ReferenceOption = "cpu",
+    log_format: LogFormatOption = LogFormat.text,
 ) -> None:
     """Lend this machine to a service: run its cases on these places, and judge its jobs."""
     from crossplace.service.config import configured_limits

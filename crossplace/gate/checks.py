@@ -21,7 +21,7 @@ class Where(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Problem:
+class CheckProblem:
     """One cause for which a check did not pass."""
 
     verdict: Verdict
@@ -37,7 +37,7 @@ class Check:
     emulated: bool
     verdict: Verdict
     detail: str = ""  # why it was skipped
-    problems: list[Problem] = field(default_factory=list)
+    problems: list[CheckProblem] = field(default_factory=list)
 
     @property
     def place(self) -> str:
@@ -53,28 +53,28 @@ class Check:
 
 def of_job(report: Report, name: str | None = None) -> list[Check]:
     """`name` is used if the job has none of its own."""
-    problems: dict[CellKey, list[Problem]] = defaultdict(list)
+    problems: dict[CellKey, list[CheckProblem]] = defaultdict(list)
     first = {(r.place, r.order, r.verdict, r.cause): r for r in reversed(report.results)}
     for r in first.values():
         if r.verdict not in ("pass", "skipped"):
-            problem = Problem(r.verdict, r.cause, f"{r.tensor}: {notes(r)}", _ran(r))
+            problem = CheckProblem(r.verdict, r.cause, f"{r.tensor}: {notes(r)}", _ran(r))
             problems[CellKey(report.op, r.place, report.dtype, r.order)].append(problem)
     return [_check(cell, problems[key_of(cell)], report.name or name) for cell in job_cells(report)]
 
 
 def of_sweep(report: SweepReport) -> list[Check]:
-    problems: dict[CellKey, list[Problem]] = defaultdict(list)
+    problems: dict[CellKey, list[CheckProblem]] = defaultdict(list)
     for f in report.findings:
         text = ", ".join(filter(None, [f"{f.tensor}: {reason(f)}".removeprefix(": "), f.trigger]))
         text += f"; smallest case: {f.smallest}" if f.smallest else ""
-        problems[key_of(f)].append(Problem(f.verdict, f.cause, text, _ran(f), f.job))
+        problems[key_of(f)].append(CheckProblem(f.verdict, f.cause, text, _ran(f), f.job))
     return [_check(cell, problems[key_of(cell)]) for cell in report.cells]
 
 
-def _check(cell: Cell, problems: list[Problem], job: str | None = None) -> Check:
+def _check(cell: Cell, problems: list[CheckProblem], job: str | None = None) -> Check:
     # A sweep that was cancelled may have a cell whose finding is not written yet.
     if cell.verdict not in ("pass", "skipped", *(problem.verdict for problem in problems)):
-        problems = [*problems, Problem(cell.verdict, cell.cause, reason(cell))]
+        problems = [*problems, CheckProblem(cell.verdict, cell.cause, reason(cell))]
     return Check(Where(*key_of(cell), job), cell.emulated, cell.verdict, cell.detail, problems)
 
 

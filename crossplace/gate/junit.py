@@ -7,7 +7,7 @@ import re
 from collections import defaultdict
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from crossplace.gate.checks import Check, Problem
+from crossplace.gate.checks import Check, CheckProblem
 from crossplace.gate.review import Review, in_words
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -54,6 +54,6 @@ def _ended(test: Element, tag: str, message: str, text: str | None = None) -> El
     return test
 
 
-def _in_full(problem: Problem) -> str:
+def _in_full(problem: CheckProblem) -> str:
     job = json.dumps(problem.job)
     return f"{problem.verdict}: {problem.text}" + (f"\n{job}" if problem.job and len(job) <= _LONGEST_JOB else "")

@@ -22,21 +22,21 @@ from crossplace.service.schemas.parsing import NotAnObject, parse_json
 Word = Annotated[Name, Caseless]
 
 
-class Key(NamedTuple):
+class KnownKey(NamedTuple):
     where: Where
     verdict: str
     cause: str | None
 
     @staticmethod
-    def of(where: Where, verdict: str, cause: str | None) -> Key:
+    def of(where: Where, verdict: str, cause: str | None) -> KnownKey:
         op = find_op(where.op).name if is_built_in(where.op) else where.op.lower()
-        return Key(where._replace(op=op, place=where.place.lower()), verdict, cause)
+        return KnownKey(where._replace(op=op, place=where.place.lower()), verdict, cause)
 
 
-Known = dict[Key, str]  # each with its reason
+Known = dict[KnownKey, str]  # each with its reason
 
 
-class _Entry(StrictModel):
+class _KnownEntry(StrictModel):
     op: Word
     place: Word
     job: str | None = None
@@ -47,14 +47,14 @@ class _Entry(StrictModel):
     reason: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 
-class _File(StrictModel):
-    known: list[_Entry]
+class _KnownFile(StrictModel):
+    known: list[_KnownEntry]
 
 
 def read(path: Path) -> Known:
     with within(str(path)):
         try:
-            entries = _File.model_validate(parse_json(path.read_bytes())).known
+            entries = _KnownFile.model_validate(parse_json(path.read_bytes())).known
         except OSError as error:
             fix = " --update-known makes it." * isinstance(error, FileNotFoundError)
             raise Refused("", f"cannot be read: {error.strerror}.{fix}") from None
@@ -64,28 +64,28 @@ def read(path: Path) -> Known:
         except NotAnObject:
             raise Refused("", 'must be an object: {"known": [...]}.') from None
     return {
-        Key.of(Where(entry.op, entry.place, dtype, order, entry.job), entry.verdict, entry.cause): entry.reason
+        KnownKey.of(Where(entry.op, entry.place, dtype, order, entry.job), entry.verdict, entry.cause): entry.reason
         for entry in entries
         for dtype, order in itertools.product(entry.dtypes, entry.orders)
     }
 
 
-def write(path: Path, known: Mapping[Key, str]) -> None:
-    """An entry to a line, in a fixed order, so that a change reviews well. A failed write leaves the old file."""
+def write(path: Path, known: Mapping[KnownKey, str]) -> None:
+    """Write one entry to a line, in a fixed order, for readable diffs. A failed write leaves the old file."""
     lines = sorted(json.dumps(entry, ensure_ascii=False) for entry in _entries(known))
     path = path.resolve()
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    temporary = path.with_name(f".{path.name}.{os.getpid()}")
     try:
-        draft.write_text('{"known": [' + ",".join(f"\n  {line}" for line in lines) + "\n]}\n", "utf-8", "replace")
+        temporary.write_text('{"known": [' + ",".join(f"\n  {line}" for line in lines) + "\n]}\n", "utf-8", "replace")
         if path.exists():
-            shutil.copymode(path, draft)
-        draft.replace(path)
+            shutil.copymode(path, temporary)
+        temporary.replace(path)
     except OSError as error:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
         raise Refused(str(path), f"cannot be written: {error.strerror}.") from None
 
 
-def _entries(known: Mapping[Key, str]) -> Iterator[dict[str, Any]]:
+def _entries(known: Mapping[KnownKey, str]) -> Iterator[dict[str, Any]]:
     """Dtypes share an entry only where they have the same orders, so that none accepts more than was seen."""
     orders: dict[tuple[Any, ...], list[int]] = defaultdict(list)
     for (where, verdict, cause), reason in known.items():

@@ -20,11 +20,11 @@ def print_sweep(report: SweepReport, saved: Mapping[int, list[Path]] | None = No
     """`saved` holds the files of each fault, and is None where none can be saved."""
     out, found = console(), faults(report.findings)
     for fault in found:
-        lead = fault.lead
-        out.print(verdict_text(lead.verdict), printable(f" {headline(fault)}"), soft_wrap=True)
-        if lead.verdict != "warn" and lead.smallest:
-            out.print(Text(printable(f"      smallest case: {lead.smallest}"), "dim"), soft_wrap=True)
-        if files := (saved or {}).get(lead.fault):
+        primary = fault.primary
+        out.print(verdict_text(primary.verdict), printable(f" {headline(fault)}"), soft_wrap=True)
+        if primary.verdict != "warn" and primary.smallest:
+            out.print(Text(printable(f"      smallest case: {primary.smallest}"), "dim"), soft_wrap=True)
+        if files := (saved or {}).get(primary.fault):
             out.print(Text(printable(f"      {'  '.join(map(str, files))}"), "dim"), soft_wrap=True)
 
     untested: dict[tuple[str, str], list[str]] = defaultdict(list)
@@ -51,7 +51,7 @@ def print_sweep(report: SweepReport, saved: Mapping[int, list[Path]] | None = No
         sep="",
         soft_wrap=True,
     )
-    if saved == {} and any(fault.lead.verdict != "warn" for fault in found):
+    if saved == {} and any(fault.primary.verdict != "warn" for fault in found):
         out.print(Text("--save FOLDER writes a job and a pytest file for each fault.", "dim"))
 
 
@@ -59,17 +59,17 @@ def save_faults(report: SweepReport, pytest_files: Mapping[int, str], folder: Pa
     """No file is overwritten: a name that is taken gets the next number."""
     saved: dict[int, list[Path]] = {}
     for fault in faults(report.findings):
-        lead = fault.lead
+        primary = fault.primary
         job, test = _free_names(folder, fault)
-        job.write_text(json.dumps(lead.job) + "\n")
-        saved[lead.fault] = [job]
-        if lead.fault in pytest_files:
-            test.write_text(pytest_files[lead.fault], encoding="utf-8")
-            saved[lead.fault].append(test)
+        job.write_text(json.dumps(primary.job) + "\n")
+        saved[primary.fault] = [job]
+        if primary.fault in pytest_files:
+            test.write_text(pytest_files[primary.fault], encoding="utf-8")
+            saved[primary.fault].append(test)
     return saved
 
 
 def _free_names(folder: Path, fault: Fault) -> tuple[Path, Path]:
-    stem = re.sub(r"\W", "_", f"{fault.lead.op}_{fault.lead.place}_{fault.lead.verdict}", flags=re.ASCII)
+    stem = re.sub(r"\W", "_", f"{fault.primary.op}_{fault.primary.place}_{fault.primary.verdict}", flags=re.ASCII)
     pairs = ((folder / f"{stem}_{n}.json", folder / f"test_{stem}_{n}.py") for n in itertools.count(1))
     return next(pair for pair in pairs if not any(path.exists() for path in pair))

@@ -33,7 +33,7 @@ def console() -> Console:
 
 
 def counting(items: Sequence[str], shown: bool) -> Iterable[str]:
-    """With a progress bar on standard error, if that is a terminal."""
+    """Iterate with a progress bar on standard error, if that is a terminal."""
     from rich.console import Console
     from rich.progress import Progress
 

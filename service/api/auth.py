@@ -1,4 +1,4 @@
-"""Who may ask: on loopback, any program but a foreign web page; elsewhere, whoever holds a token."""
+"""Access control: on loopback any program but a foreign web page is let in, and elsewhere a token is needed."""
 
 from __future__ import annotations
 

@@ -10,9 +10,9 @@ from fastapi import APIRouter, Query
 
 from crossplace.kernels.errors import Refused
 from crossplace.service.api.dependencies import Service
-from crossplace.service.api.errors import Problem
 from crossplace.service.reporting.cells import CellRecord
 from crossplace.service.reporting.regressions import Comparison, compare
+from crossplace.service.schemas.problem import Problem
 from crossplace.service.store.store import Store
 
 router = APIRouter(tags=["sweeps"], responses={422: {"model": Problem}})

@@ -1,4 +1,4 @@
-"""What a route is handed."""
+"""The dependencies that FastAPI injects into routes."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def _run_filter(wanted: Annotated[RunFilter, Query()], service: Service) -> RunF
 Body = Annotated[bytes, Depends(_body)]
 Wanted = Annotated[RunFilter, Depends(_run_filter)]
 RunId = Annotated[str, Path(pattern=r"^[^\x00]*$")]  # PostgreSQL raises on a NUL
-Key = Annotated[
+IdempotencyKey = Annotated[
     str | None,
     Header(alias="Idempotency-Key", max_length=255, description="A second post with it answers with the first's run."),
 ]

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Response
 from fastapi.concurrency import run_in_threadpool
 
 from crossplace.service.api import runs
-from crossplace.service.api.dependencies import Body, Key, RunId, Service, Wait, Wanted
+from crossplace.service.api.dependencies import Body, IdempotencyKey, RunId, Service, Wait, Wanted
 from crossplace.service.reporting.tensor_summaries import Summaries
 from crossplace.service.schemas.listings import JobPage
 from crossplace.service.schemas.report import Report
@@ -16,7 +16,9 @@ router = APIRouter(prefix="/v1/jobs", tags=["jobs"], responses=runs.PROBLEMS)
 
 
 @router.post("", **runs.posting("Job", Report))
-async def post_job(body: Body, service: Service, response: Response, wait: Wait = 0, key: Key = None) -> AnyReport:
+async def post_job(
+    body: Body, service: Service, response: Response, wait: Wait = 0, key: IdempotencyKey = None
+) -> AnyReport:
     """Check an op or a program. The job is stored before it is acknowledged."""
     return await runs.post(service, "job", body, response, wait, key)
 

@@ -1,4 +1,4 @@
-"""The routes that say what the service offers, and whether it is up."""
+"""The routes that list the service's places and ops, and report its health."""
 
 from __future__ import annotations
 

@@ -8,9 +8,9 @@ from typing import Any, NoReturn
 from fastapi import HTTPException, Response
 from fastapi.concurrency import run_in_threadpool
 
-from crossplace.service.api.errors import Problem
 from crossplace.service.scheduling.scheduler import Scheduler
 from crossplace.service.schemas.listings import RunKind
+from crossplace.service.schemas.problem import Problem
 from crossplace.service.schemas.report import Report
 from crossplace.service.schemas.sweep import SweepReport
 from crossplace.service.store.runs import AnyReport

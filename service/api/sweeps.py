@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Response
 from fastapi.concurrency import run_in_threadpool
 
 from crossplace.service.api import runs
-from crossplace.service.api.dependencies import Body, Key, RunId, Service, Wait, Wanted
+from crossplace.service.api.dependencies import Body, IdempotencyKey, RunId, Service, Wait, Wanted
 from crossplace.service.schemas.listings import SweepPage
 from crossplace.service.schemas.sweep import SweepReport
 from crossplace.service.store.runs import AnyReport
@@ -19,7 +19,9 @@ WithCells = Annotated[bool, Query(description="`false` leaves out the cells, whi
 
 
 @router.post("", **runs.posting("Sweep", SweepReport))
-async def post_sweep(body: Body, service: Service, response: Response, wait: Wait = 0, key: Key = None) -> AnyReport:
+async def post_sweep(
+    body: Body, service: Service, response: Response, wait: Wait = 0, key: IdempotencyKey = None
+) -> AnyReport:
     """Try many hard cases. The sweep is stored before it is acknowledged."""
     return await runs.post(service, "sweep", body, response, wait, key)
 

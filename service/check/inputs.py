@@ -35,7 +35,7 @@ def check_size(shape: Shape, limits: Limits, what: str = "") -> None:
 
 
 def read_tensor(spec: TensorSpec, dtype: str, key: tuple[int, str], limits: Limits, *, as_is: bool = False) -> Tensor:
-    """The tensor, rounded to `dtype`; with `as_is`, a .npy file keeps its own. A fill is not drawn yet."""
+    """Read a tensor and round it to `dtype`. With `as_is`, a .npy file keeps its own. A fill is not drawn yet."""
     given = [field for field in ("data", "shape", "npy") if getattr(spec, field) is not None]
     if len(given) != 1:
         raise Refused(

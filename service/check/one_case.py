@@ -44,8 +44,8 @@ def check_case(plan: Plan, case: Case, places: list[str], runner: Runner) -> Che
         for place, outcome in runner.run_on_places(working, case).items():
             runs[place].append(outcome)
     for place, given in plan.recorded.items():
-        about = PlaceDescription(place, ran={"mode": "recorded"}, partial=True)
-        runs[place] = [Outcome({name: tensor.array() for name, tensor in given.items()}, description=about)]
+        description = PlaceDescription(place, ran={"mode": "recorded"}, partial=True)
+        runs[place] = [Outcome({name: tensor.array() for name, tensor in given.items()}, description=description)]
     return judge_runs(Judge(oracle, plan.criteria), runs, runner)
 
 
@@ -56,7 +56,7 @@ def results_of(
     runner: Runner,
     baselines_by_tensor: baselines.Baselines | None = None,
 ) -> list[Result]:
-    """The worst result for each tensor, over a place's runs of one case."""
+    """Give the worst result for each tensor, over a place's runs of one case."""
     case, (first, *later) = judge.oracle.case, runs
     if case.program.opaque:
         judge = Judge(SelfReference(case, first), judge.criteria)

@@ -1,4 +1,4 @@
-"""From a job to a plan: every name resolved, every shape fitted and every limit checked, before anything runs."""
+"""Planning a job: every name, shape and limit is checked before anything runs."""
 
 from __future__ import annotations
 

@@ -14,11 +14,11 @@ from crossplace.workers.process.pool import Places
 
 Value = TypeVar("Value")
 DEFAULT_OPTIONS = RunOptions()
-_BRIEFLY = RunOptions(time_limit=10)  # a hang is not waited out twice
+_SHORT_LIMIT = RunOptions(time_limit=10)  # so that a hang does not cost the full limit twice
 
 
-def hand_over() -> None:
-    """Let the threads that send cases run now. Else they get the interpreter only 5 ms into whatever comes next."""
+def yield_to_senders() -> None:
+    """Let the threads that send cases run now. Otherwise they would wait 5 ms for the interpreter's lock."""
     time.sleep(0.0004)
 
 
@@ -42,18 +42,18 @@ class Runner:
             future.cancel()
         raise Cancelled
 
-    def run_all(self, place: str, cases: Sequence[Case], terms: RunOptions = DEFAULT_OPTIONS) -> list[Outcome]:
-        """In order and in one process, up to the first case that has an error."""
-        return self.gather([self.pool.submit(place, cases, terms)])[0]
+    def run_all(self, place: str, cases: Sequence[Case], options: RunOptions = DEFAULT_OPTIONS) -> list[Outcome]:
+        """Run cases in order and in one process, up to the first that has an error."""
+        return self.gather([self.pool.submit(place, cases, options)])[0]
 
     def run_on_places(
         self, places: Sequence[str], case: Case, after: Sequence[Case] = (), meanwhile: Callable[[], object] = tuple
     ) -> dict[str, Outcome]:
-        """An error in an earlier call stands for the case's own."""
+        """Run a case on each place. An error in one of the calls in `after` is reported as the case's own."""
         for each in (*after, case):
-            each.arrays()  # drawn once, not by each place
+            each.arrays()  # draw the values here, so that each place need not
         futures = [self.pool.submit(place, [*after, case], DEFAULT_OPTIONS) for place in places]
-        hand_over()
+        yield_to_senders()
         meanwhile()
         found = {}
         for place, (*earlier, last) in zip(places, self.gather(futures)):
@@ -63,12 +63,12 @@ class Runner:
         return found
 
     def isolate_failing_order(self, place: str, case: Case, outcome: Outcome) -> Outcome:
-        """A crash or a hang takes every order's results with it, so get back those of the orders below it."""
+        """A crash or a hang loses every order's results, so run the lower orders again to find the one at fault."""
         if outcome.ending not in ("crash", "hang"):
             return outcome
-        found, terms = outcome, _BRIEFLY if outcome.ending == "hang" else DEFAULT_OPTIONS
+        found, options = outcome, _SHORT_LIMIT if outcome.ending == "hang" else DEFAULT_OPTIONS
         for order in range(case.program.order):
-            (below,) = self.run_all(place, [case.up_to(order)], terms)
+            (below,) = self.run_all(place, [case.up_to(order)], options)
             if below.errors:
                 break
             below.ending = outcome.ending

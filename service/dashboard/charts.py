@@ -50,7 +50,7 @@ def ulp_bars(counts: Sequence[int]) -> list[tuple[str, int, str]]:
 
 @dataclass(frozen=True)
 class Plot:
-    """Even steps across, and powers of ten up. Zero sits on the floor, and what has no finite figure on the ceiling."""
+    """The x axis is linear and the y axis logarithmic. Zero is drawn at the bottom, and NaN or inf at the top."""
 
     steps: int
     low: int

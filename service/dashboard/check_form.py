@@ -21,7 +21,7 @@ _SPARE_SLOTS = 2  # offered beyond the example's, by an op that takes any number
 
 
 @dataclass(frozen=True)
-class Field:
+class FormField:
     name: str
     label: str
     initial: str = ""
@@ -37,31 +37,31 @@ class CheckForm:
     refusal: Refused | None = None
 
     @property
-    def inputs(self) -> dict[str, list[Field]]:
+    def inputs(self) -> dict[str, list[FormField]]:
         example = self.op.example_inputs()
         slots = self.op.slots_for(max(len(example) + _SPARE_SLOTS, len(self.op.slots)))
         return {slot.name: _tensor_fields(f"inputs.{slot.name}", example.get(slot.name, {})) for slot in slots}
 
     @property
-    def attrs(self) -> list[Field]:
+    def attrs(self) -> list[FormField]:
         return [_attribute_field(attr, self.op.example_attrs) for attr in self.op.describe()["attrs"]]
 
     @property
-    def settings(self) -> list[Field]:
+    def settings(self) -> list[FormField]:
         orders = [str(order) for order in range(self.op.max_order + 1)]
         return [
-            Field("dtype", "Dtype", "float32", self.op.dtypes),
-            Field("order", "Up to order", orders[:2][-1], orders),
-            Field("seed", "Seed", "0"),
-            Field("name", "Name"),
-            Field("labels", "Labels", hint="key=value, …"),
+            FormField("dtype", "Dtype", "float32", self.op.dtypes),
+            FormField("order", "Up to order", orders[:2][-1], orders),
+            FormField("seed", "Seed", "0"),
+            FormField("name", "Name"),
+            FormField("labels", "Labels", hint="key=value, …"),
         ]
 
     @property
     def ticked(self) -> Sequence[str]:
         return self.places if self.typed is None else self.typed.get("places", [])
 
-    def value(self, of: Field) -> str:
+    def value(self, of: FormField) -> str:
         return of.initial if self.typed is None else first(self.typed, of.name)
 
     @property
@@ -110,28 +110,30 @@ def _parameter_field(found: re.Match[str]) -> str:
     return f"{found[1]}.{'high' if found[2] == 'std' else 'low'}"
 
 
-def _tensor_fields(path: str, example: Any) -> list[Field]:
+def _tensor_fields(path: str, example: Any) -> list[FormField]:
     spec = example if isinstance(example, dict) else {"data": example}
     fill = spec.get("fill", "")
     low, high = [*(str(spec.get(name, "")) for name in _FILLS[fill or "uniform"]), ""][:2]
     shape = "" if "shape" not in spec else ", ".join(map(str, spec["shape"])) or "[]"
     return [
-        Field(f"{path}.shape", "Shape", shape, hint="none"),
-        Field(f"{path}.fill", "Fill", fill, ["", *_FILLS]),
-        Field(f"{path}.low", "Low, mean or value", low),
-        Field(f"{path}.high", "High or std", high),
-        Field(f"{path}.layout", "Layout", spec.get("layout", "contiguous"), LAYOUTS),
-        Field(f"{path}.data", "Or exact values", json.dumps(spec["data"]) if "data" in spec else "", hint="[1, 2.5]"),
+        FormField(f"{path}.shape", "Shape", shape, hint="none"),
+        FormField(f"{path}.fill", "Fill", fill, ["", *_FILLS]),
+        FormField(f"{path}.low", "Low, mean or value", low),
+        FormField(f"{path}.high", "High or std", high),
+        FormField(f"{path}.layout", "Layout", spec.get("layout", "contiguous"), LAYOUTS),
+        FormField(
+            f"{path}.data", "Or exact values", json.dumps(spec["data"]) if "data" in spec else "", hint="[1, 2.5]"
+        ),
     ]
 
 
-def _attribute_field(attr: dict[str, Any], example: Mapping[str, Any]) -> Field:
+def _attribute_field(attr: dict[str, Any], example: Mapping[str, Any]) -> FormField:
     value = example.get(attr["name"], attr["default"])
     initial = value if isinstance(value, str) else "" if value is None else json.dumps(value)
     kinds = attr["type"].split(" or ")
     choices = ["false", "true"] if kinds == ["boolean"] else [json.loads(kind) for kind in kinds if kind[0] == '"']
     whole = len(choices) >= len(kinds)
-    return Field(f"attrs.{attr['name']}", attr["name"], initial, choices if whole else (), attr["type"])
+    return FormField(f"attrs.{attr['name']}", attr["name"], initial, choices if whole else (), attr["type"])
 
 
 def _tensor(typed: Typed, path: str) -> dict[str, Any] | None:
@@ -147,7 +149,7 @@ def _tensor(typed: Typed, path: str) -> dict[str, Any] | None:
 
 
 def _value(text: str) -> Any:
-    """JSON, a list without its brackets, or else a word, which the job's schema takes or refuses."""
+    """Read JSON, a list without its brackets, or else a word, which the job's schema takes or refuses."""
     for attempt in (text, f"[{text}]"):
         try:
             return from_json(attempt)

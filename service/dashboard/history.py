@@ -6,19 +6,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from crossplace.service.dashboard import charts
-from crossplace.service.reporting.cells import BAD, GOOD, CellRecord, badness, grouped
+from crossplace.service.reporting.cells import BAD, GOOD, CellRecord, grouped, severity_and_ratio
 from crossplace.service.store.cells import CellStore, Onset
 
 
 @dataclass(frozen=True)
-class Entry:
+class HistoryEntry:
     worst: CellRecord  # of the run's cells
     went_bad: bool  # some cell failed that was good in the last run of this kind to judge it
 
 
 @dataclass(frozen=True)
 class History:
-    entries: list[Entry]  # oldest first
+    entries: list[HistoryEntry]  # oldest first
 
     @staticmethod
     def of(newest_first: Sequence[CellRecord]) -> History:
@@ -27,7 +27,7 @@ class History:
             judged = {(cell.kind, cell.dtype, cell.order): cell.verdict for cell in cells if cell.verdict != "skipped"}
             went_bad = any(verdict in BAD and was_good.get(key) for key, verdict in judged.items())
             was_good |= {key: verdict in GOOD for key, verdict in judged.items()}
-            entries.append(Entry(max(cells, key=badness), went_bad))
+            entries.append(HistoryEntry(max(cells, key=severity_and_ratio), went_bad))
         return History(entries)
 
     @property
@@ -40,7 +40,9 @@ class History:
 
 
 def onsets(store: CellStore, standing: Sequence[CellRecord]) -> list[list[Onset]]:
-    """Where each cell that is bad now went bad. Those that did so in the same run go together."""
+    """Find where each failing cell began to fail. Cells that began in the same run are grouped."""
     found = [store.onset(cell) for cell in standing if cell.verdict in BAD]
-    found.sort(key=lambda one: not one.last_good or one.last_good.kind != one.first_bad.kind)  # like with like first
+    found.sort(
+        key=lambda one: not one.last_good or one.last_good.kind != one.first_bad.kind
+    )  # onsets between runs of one kind come first
     return list(grouped(found, lambda one: one.first_bad.run_id).values())

@@ -11,7 +11,7 @@ import numpy as np
 
 from crossplace.service.comparator.errors import Measure
 from crossplace.service.dashboard import charts
-from crossplace.service.reporting.cells import badness, grouped
+from crossplace.service.reporting.cells import grouped, severity_and_ratio
 from crossplace.service.reporting.tensor_summaries import Element, PlaceSummary, Summaries
 from crossplace.service.schemas.parsing import parse_json
 from crossplace.service.schemas.report import Drift, Report, Result
@@ -26,8 +26,8 @@ class JobView:
 
     @cached_property
     def by_place(self) -> dict[str, list[Result]]:
-        """Worst first, both the places and their results."""
-        return grouped(sorted(self.report.results, key=badness, reverse=True), lambda result: result.place)
+        """Both the places and their results come worst first."""
+        return grouped(sorted(self.report.results, key=severity_and_ratio, reverse=True), lambda result: result.place)
 
     @cached_property
     def by_tensor(self) -> dict[str, dict[str, Result]]:
@@ -41,7 +41,7 @@ class JobView:
     def close_ups(self, place: str | None = None, tensor: str | None = None) -> list[Result]:
         """The results whose elements can be shown, worst first."""
         matching = (r for r in self.report.results if place in (None, r.place) and tensor in (None, r.tensor))
-        return sorted(filter(self.summary, matching), key=badness, reverse=True)
+        return sorted(filter(self.summary, matching), key=severity_and_ratio, reverse=True)
 
     def gaps(self, tensor: str) -> dict[str, dict[str, float]]:
         """The largest relative error between each two places, the reference among them."""
@@ -67,7 +67,7 @@ class JobView:
             return Measure(got, want, budget, self.report.dtype, result.order > 0).ratio > 1
 
     def drifts(self) -> dict[str, tuple[charts.Plot, list[Drift]]]:
-        """By tensor, in the order of the results."""
+        """Give a plot for each tensor, in the order of the results."""
         plots = {}
         for tensor, drifts in grouped(self.report.drift, lambda drift: drift.tensor).items():
             curves = [drift.max_relative_error for drift in drifts]

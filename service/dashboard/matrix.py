@@ -11,7 +11,7 @@ from pydantic import Field
 from crossplace.kernels.catalogue import Catalogue
 from crossplace.kernels.declare import Op
 from crossplace.kernels.dtypes import INTEGERS
-from crossplace.service.reporting.cells import CellRecord, badness, grouped
+from crossplace.service.reporting.cells import CellRecord, grouped, severity_and_ratio
 from crossplace.service.schemas.job import DTYPES, Caseless, DTypeName, Name, Order
 from crossplace.service.schemas.listings import Filter
 from crossplace.service.schemas.report import SEVERITY, Verdict
@@ -35,11 +35,11 @@ class Box:
 
     @staticmethod
     def of(cells: Sequence[CellRecord]) -> Box:
-        return Box(max(cells, key=badness), {(cell.dtype, cell.order): cell for cell in cells})
+        return Box(max(cells, key=severity_and_ratio), {(cell.dtype, cell.order): cell for cell in cells})
 
 
 @dataclass(frozen=True)
-class Row:
+class MatrixRow:
     op: str
     family: str
     dtypes: Sequence[str]  # with `max_order`, the cells that there could be
@@ -47,18 +47,20 @@ class Row:
     boxes: dict[str, Box]  # by place
 
     @staticmethod
-    def of(name: str, op: Op | None, cells: Sequence[CellRecord]) -> Row:
+    def of(name: str, op: Op | None, cells: Sequence[CellRecord]) -> MatrixRow:
         """`op` is None for programs, and for an op whose file is no longer loaded."""
         boxes = {place: Box.of(on) for place, on in grouped(cells, lambda cell: cell.place).items()}
-        return Row(name, op.family, op.dtypes, op.max_order, boxes) if op else Row(name, "", DTYPES, 3, boxes)
+        return (
+            MatrixRow(name, op.family, op.dtypes, op.max_order, boxes) if op else MatrixRow(name, "", DTYPES, 3, boxes)
+        )
 
     @property
     def severities(self) -> list[int]:
-        return sorted((badness(box.worst)[0] for box in self.boxes.values()), reverse=True)
+        return sorted((severity_and_ratio(box.worst)[0] for box in self.boxes.values()), reverse=True)
 
 
 @dataclass(frozen=True)
-class Column:
+class MatrixColumn:
     place: str
     emulated: bool
     worst: dict[Verdict, list[CellRecord]]  # of each op, worst first
@@ -70,8 +72,8 @@ class Column:
 
 @dataclass(frozen=True)
 class Matrix:
-    rows: list[Row]
-    columns: list[Column]
+    rows: list[MatrixRow]
+    columns: list[MatrixColumn]
     split: dict[str, list[int]]  # the orders shown of each dtype
     untested: list[str]  # the ops with no cell
 
@@ -87,7 +89,7 @@ class Matrix:
         ops = {op.name: op for op in catalogue.all() if wanted.family in (None, op.family)}
         by_op = grouped(cells, lambda cell: cell.op)
         rows = [
-            Row.of(name, ops.get(name), found)
+            MatrixRow.of(name, ops.get(name), found)
             for name, found in sorted(by_op.items())
             if (name in ops or not wanted.family) and wanted.verdict in (None, *(cell.verdict for cell in found))
         ]
@@ -104,7 +106,7 @@ def _orders(dtype: str, wanted: MatrixFilter) -> list[int]:
     return [0] if dtype in INTEGERS else [0, 1, 2, 3] if wanted.order is None else [wanted.order]
 
 
-def _column(place: str, rows: Sequence[Row]) -> Column:
+def _column(place: str, rows: Sequence[MatrixRow]) -> MatrixColumn:
     worst = [row.boxes[place].worst for row in rows if place in row.boxes]
-    worst.sort(key=lambda cell: badness(cell)[0], reverse=True)
-    return Column(place, any(cell.emulated for cell in worst), grouped(worst, lambda cell: cell.verdict))
+    worst.sort(key=lambda cell: severity_and_ratio(cell)[0], reverse=True)
+    return MatrixColumn(place, any(cell.emulated for cell in worst), grouped(worst, lambda cell: cell.verdict))

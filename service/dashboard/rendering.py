@@ -18,6 +18,6 @@ _HEADERS = {
 
 
 def page(request: Request, template: str, *, status: int = 200, live: bool = False, **values: object) -> HTMLResponse:
-    """A `live` page fetches itself again until it no longer is."""
+    """A `live` page keeps reloading itself until the service says that it is no longer live."""
     html = templates.get_template(template).render(values, request=request, status=status, live=live, served=True)
     return HTMLResponse(html, status, _HEADERS)

@@ -69,7 +69,7 @@ class CallOrder(Message):
     place: str
     kind: RunKind
     cases: list[SentCase]
-    terms: RunOptions
+    options: RunOptions
 
 
 class Call(Message):

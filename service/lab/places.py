@@ -28,17 +28,17 @@ class LabPlaces:
     def describe(self, name: str) -> PlaceDescription:
         return self._pool.describe(name) if self._is_here(name) else self._call(name, [], RunOptions()).about
 
-    def submit(self, name: str, cases: Sequence[Case], terms: RunOptions) -> Future[list[Outcome]]:
+    def submit(self, name: str, cases: Sequence[Case], options: RunOptions) -> Future[list[Outcome]]:
         if self._is_here(name):
-            return self._pool.submit(name, cases, terms)
-        return self._threads.submit(lambda: self._call(name, cases, terms).outcomes(len(cases)))
+            return self._pool.submit(name, cases, options)
+        return self._threads.submit(lambda: self._call(name, cases, options).outcomes(len(cases)))
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
 
-    def _call(self, place: str, cases: Sequence[Case], terms: RunOptions) -> Reply:
+    def _call(self, place: str, cases: Sequence[Case], options: RunOptions) -> Reply:
         errand = self._errand
-        order = CallOrder(place=place, kind=self._kind, cases=list(map(SentCase.of, cases)), terms=terms)
+        order = CallOrder(place=place, kind=self._kind, cases=list(map(SentCase.of, cases)), options=options)
         call = Call(parent=errand.task_id, place=place, kind=self._kind, order=seal(order, errand))
         path = f"{errand.uplink.path}/calls/{uuid.uuid4().hex}"
         while (answer := errand.insist("PUT", path, call)) == b"null":

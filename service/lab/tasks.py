@@ -13,14 +13,14 @@ from crossplace.service.lab.parcels import Parcel, unseal
 from crossplace.service.lab.places import LabPlaces
 from crossplace.service.lab.uplink import Errand
 from crossplace.service.scheduling.executor import LocalExecutor
-from crossplace.service.scheduling.tasks import RunTask, judge
+from crossplace.service.scheduling.tasks import RunTask, execute_task
 
 
 def judge_run(parcel: Parcel, errand: Errand, machine: LocalExecutor, is_here: Callable[[str], bool]) -> Verdicts:
     order = unseal(JudgeOrder, parcel, errand)
     run = RunTask(order.run_id, order.kind, order.body.tobytes(), errand.dropped, partial(errand.tell, "/progress"))
     with closing(LabPlaces(order, errand, machine.pools[order.kind], is_here)) as places:
-        judged = judge(run, places, order.limits)
+        judged = execute_task(run, places, order.limits)
     return Verdicts(jobs=list(judged.jobs), sweep=judged.sweep)
 
 
@@ -33,4 +33,4 @@ def run_cases(parcel: Parcel, errand: Errand, machine: LocalExecutor) -> Reply:
         cases = [case.rebuilt(machine.catalogue) for case in order.cases]
     except UnknownOp as lack:
         return Reply(about=unavailable(pool.describe(order.place), str(lack)))
-    return Reply.of(Runner(pool, errand.dropped).run_all(order.place, cases, order.terms))
+    return Reply.of(Runner(pool, errand.dropped).run_all(order.place, cases, order.options))

@@ -39,13 +39,13 @@ def key_of(found: Cell | Finding) -> CellKey:
     return CellKey(found.op, found.place, found.dtype, found.order)
 
 
-def badness(found: Cell | Finding | Result) -> tuple[int, float]:
+def severity_and_ratio(found: Cell | Finding | Result) -> tuple[int, float]:
     ratio = found.budget_ratio or 0.0
     return SEVERITY.index(found.verdict), math.inf if math.isnan(ratio) else ratio
 
 
 def grouped(items: Iterable[Item], by: Callable[[Item], Group]) -> dict[Group, list[Item]]:
-    """In the order of first appearance."""
+    """Group items, in the order in which each group first appears."""
     groups: dict[Group, list[Item]] = defaultdict(list)
     for item in items:
         groups[by(item)].append(item)
@@ -64,7 +64,7 @@ class Tally:
         self._worst: dict[CellKey, tuple[int, float]] = {}
 
     def add(self, op: str, dtype: str, result: Result) -> None:
-        key, (severity, ratio) = CellKey(op, result.place, dtype, result.order), badness(result)
+        key, (severity, ratio) = CellKey(op, result.place, dtype, result.order), severity_and_ratio(result)
         if key not in self._cells:
             self._cells[key] = Cell(
                 **key._asdict(), emulated=result.emulated, verdict=result.verdict, counts={}, ran=result.ran
@@ -104,7 +104,7 @@ def job_cells(report: Report) -> list[Cell]:
 def cell_records(report: Report | SweepReport) -> list[CellRecord]:
     if isinstance(report, Report):
         return [CellRecord(**vars(cell), kind="job", run_id=report.id, job_id=report.id) for cell in job_cells(report)]
-    shown = {key_of(finding): finding.job_id for finding in sorted(report.findings, key=badness)}
+    shown = {key_of(finding): finding.job_id for finding in sorted(report.findings, key=severity_and_ratio)}
     return [
         CellRecord(**vars(cell), kind="sweep", run_id=report.id, job_id=shown.get(key_of(cell)))
         for cell in report.cells
@@ -112,11 +112,11 @@ def cell_records(report: Report | SweepReport) -> list[CellRecord]:
 
 
 def standing(oldest_first: Iterable[CellRecord]) -> list[CellRecord]:
-    """The latest of each cell. But one job does not clear what a sweep found while the place is unchanged."""
+    """Give the latest of each cell. One job does not clear what a sweep found while the place is unchanged."""
     current: dict[CellKey, CellRecord] = {}
     for later in oldest_first:
         earlier = current.get(key_of(later))
         one_case_after_many = earlier and (earlier.kind, later.kind) == ("sweep", "job") and earlier.ran == later.ran
-        if not (earlier and one_case_after_many and badness(earlier)[0] > badness(later)[0]):
+        if not (earlier and one_case_after_many and severity_and_ratio(earlier)[0] > severity_and_ratio(later)[0]):
             current[key_of(later)] = later
     return list(current.values())

@@ -13,8 +13,8 @@ class Fault:
     findings: list[Finding]
 
     @property
-    def lead(self) -> Finding:
-        """The one that most results gave, at the lowest order."""
+    def primary(self) -> Finding:
+        """The finding that represents the fault: at the lowest order, the one that most results gave."""
         return min(self._worst, key=lambda finding: (finding.order, -finding.count))
 
     @property
@@ -23,7 +23,7 @@ class Fault:
 
     @property
     def ops(self) -> list[str]:
-        """Several only for a place that did not run at all."""
+        """There are several only for a place that did not run at all."""
         return list(dict.fromkeys(finding.op for finding in self.findings))
 
     @property
@@ -36,7 +36,7 @@ class Fault:
 
     @property
     def causes(self) -> list[str]:
-        return list(dict.fromkeys(finding.cause for finding in (self.lead, *self._worst) if finding.cause))
+        return list(dict.fromkeys(finding.cause for finding in (self.primary, *self._worst) if finding.cause))
 
     @property
     def count(self) -> int:
@@ -44,7 +44,7 @@ class Fault:
 
 
 def faults(findings: Iterable[Finding]) -> list[Fault]:
-    """In the order of `findings`, which is worst first."""
+    """Group findings into faults. They keep the order of `findings`, which is worst first."""
     found: dict[int, Fault] = {}
     for finding in findings:
         found.setdefault(finding.fault, Fault([])).findings.append(finding)
@@ -52,16 +52,16 @@ def faults(findings: Iterable[Finding]) -> list[Fault]:
 
 
 def headline(fault: Fault) -> str:
-    """Such as "softmax on mine, order 1, float32: x@grad: the sign is wrong, only when `axis` is 0"."""
-    lead = fault.lead
-    ops = lead.op if len(fault.ops) == 1 else f"{len(fault.ops)} ops"
+    """Give a line such as "softmax on mine, order 1, float32: x@grad is wrong, only when `axis` is 0"."""
+    primary = fault.primary
+    ops = primary.op if len(fault.ops) == 1 else f"{len(fault.ops)} ops"
     orders = f"order{'s' * (len(fault.orders) > 1)} {' '.join(map(str, fault.orders))}"
-    if lead.verdict == "warn":
+    if primary.verdict == "warn":
         what = ", ".join(fault.causes)
-    elif lead.cause in ("wrong_value", "not_finite"):
-        what = f"{lead.tensor} is wrong" + (f" ({lead.diagnosis})" if lead.diagnosis else "")
+    elif primary.cause in ("wrong_value", "not_finite"):
+        what = f"{primary.tensor} is wrong" + (f" ({primary.diagnosis})" if primary.diagnosis else "")
     else:
-        what = lead.detail.partition("\n")[0][:300]
-    trigger = lead.trigger if len(fault.causes) == 1 or lead.verdict != "warn" else ""
-    where = f"{ops} on {lead.place}{' (emulated)' * lead.emulated}, {orders}, {' '.join(fault.dtypes)}"
+        what = primary.detail.partition("\n")[0][:300]
+    trigger = primary.trigger if len(fault.causes) == 1 or primary.verdict != "warn" else ""
+    where = f"{ops} on {primary.place}{' (emulated)' * primary.emulated}, {orders}, {' '.join(fault.dtypes)}"
     return f"{where}: {', '.join(filter(None, [what, trigger]))}"

@@ -17,7 +17,7 @@ READABLE = 64  # elements; a larger tensor is written as a .npy file
 
 
 def case_to_job(case: Case) -> dict[str, Any]:
-    """A job for a single op whose inputs are exactly the case's."""
+    """Write a job for a single op, whose inputs are exactly the case's."""
     step = case.program.single
     assert step is not None
     job: dict[str, Any] = {"op": step.op.name, "dtype": case.dtype, "order": case.program.order}
@@ -47,7 +47,7 @@ def _spec(tensor: Tensor) -> Any:
 
 
 def shortest(values: Array) -> Any:
-    """A nested list of the shortest decimals that round to these values."""
+    """Give a nested list of the shortest decimals that round to these values."""
     if values.dtype.name in INTEGERS:
         return values.tolist()
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from crossplace.service.reporting.cells import BAD, GOOD, CellKey, CellRecord, badness, key_of
+from crossplace.service.reporting.cells import BAD, GOOD, CellKey, CellRecord, key_of, severity_and_ratio
 
 ChangeKind = Literal["newly_failing", "less_accurate", "no_longer_judged", "fixed", "still_failing"]
 HEADINGS: dict[ChangeKind, str] = {
@@ -47,7 +47,7 @@ class Comparison(BaseModel):
     still_failing: list[Change] = []
 
     def sections(self) -> dict[ChangeKind, list[Change]]:
-        return {outcome: getattr(self, outcome) for outcome in HEADINGS}
+        return {kind: getattr(self, kind) for kind in HEADINGS}
 
 
 def compare(before: str, old: Iterable[CellRecord], after: str, new: Iterable[CellRecord]) -> Comparison:
@@ -55,23 +55,23 @@ def compare(before: str, old: Iterable[CellRecord], after: str, new: Iterable[Ce
     earlier, later = _worst(old), _worst(new)
     comparison = Comparison(before=before, after=after)
     either = earlier | later
-    for key in sorted(sorted(either), key=lambda key: badness(either[key])[0], reverse=True):
+    for key in sorted(sorted(either), key=lambda key: severity_and_ratio(either[key])[0], reverse=True):
         first, second = earlier.get(key), later.get(key)
         comparison.compared += all(side and side.verdict != "skipped" for side in (first, second))
-        if outcome := _outcome(first, second):
+        if kind := _kind_of_change(first, second):
             change = Change(**key._asdict(), emulated=either[key].emulated, before=first, after=second)
-            comparison.sections()[outcome].append(change)
+            comparison.sections()[kind].append(change)
     return comparison
 
 
 def _worst(cells: Iterable[CellRecord]) -> dict[CellKey, CellRecord]:
     worst: dict[CellKey, CellRecord] = {}
     for cell in cells:
-        worst[key_of(cell)] = max(cell, worst.get(key_of(cell), cell), key=badness)
+        worst[key_of(cell)] = max(cell, worst.get(key_of(cell), cell), key=severity_and_ratio)
     return worst
 
 
-def _outcome(before: CellRecord | None, after: CellRecord | None) -> ChangeKind | None:
+def _kind_of_change(before: CellRecord | None, after: CellRecord | None) -> ChangeKind | None:
     was = before.verdict if before else "skipped"
     if after is None or after.verdict == "skipped":
         return None if was == "skipped" else "no_longer_judged"
@@ -81,5 +81,5 @@ def _outcome(before: CellRecord | None, after: CellRecord | None) -> ChangeKind 
         return "fixed" if was in BAD else None
     if was != after.verdict:
         return "less_accurate" if after.verdict == "warn" else None
-    old, new = badness(before)[1], badness(after)[1]
+    old, new = severity_and_ratio(before)[1], severity_and_ratio(after)[1]
     return "less_accurate" if new > _GROWTH * old and new >= _NOTICEABLE else None

@@ -44,7 +44,7 @@ class Element(BaseModel):
 
 
 class PlaceSummary(BaseModel):
-    """Against the reference, whatever the job was judged against."""
+    """These figures are against the reference, whatever the job was judged against."""
 
     max_relative_error: Number
     heat: list[HeatMap]
@@ -108,7 +108,7 @@ def _of(measure: Measure, values: Mapping[str, Array]) -> PlaceSummary:
 
 
 def _pooled(ratios: Array, axis: int, size: int) -> Array:
-    """The maximum of each block, so that one bad element in a million still shows."""
+    """Take the maximum of each block, so that one bad element in a million still shows."""
     blocks = np.split(ratios, range(size, ratios.shape[axis], size), axis)
     return np.concatenate([block.max(axis, keepdims=True) for block in blocks], axis)
 
@@ -139,7 +139,7 @@ def _worst(ratios: Array, pooled: Array, block: list[int]) -> list[tuple[int, ..
 
 
 def _largest(values: Array) -> list[tuple[int, ...]]:
-    """Worst first. Of equals the earliest wins, as it does in a result's `worst`."""
+    """Give the largest first. Among equals the earliest comes first, as in a result's `worst`."""
     flat = values.ravel()
     floor = np.partition(flat, -_ELEMENTS)[-_ELEMENTS] if flat.size > _ELEMENTS else -1.0
     spots = np.concatenate([np.flatnonzero(flat > floor), np.flatnonzero(flat == floor)[:_ELEMENTS]])

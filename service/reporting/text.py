@@ -13,13 +13,13 @@ def figure(value: float | None) -> str:
 
 
 def reason(found: Result | Cell | Finding) -> str:
-    """The cause and its detail. That of a wrong value needs no heading."""
+    """Join the cause and its detail. The detail of a wrong value is clear without the cause."""
     plain = found.detail and found.cause in ("wrong_value", "not_finite")
     return found.detail if plain else ": ".join(part for part in (found.cause, found.detail) if part)
 
 
 def notes(result: Result) -> str:
-    """Why the verdict is what it is, and how far to trust it."""
+    """Say why the verdict is what it is, and how far to trust it."""
     parts = [reason(result)]
     if result.verdict == "fail" and (worst := result.worst):
         parts.append(f"at {worst.index} got {worst.got:.9g}, want {worst.want:.9g} ± {worst.budget:.2g}")
@@ -44,7 +44,7 @@ MEANINGS = {
 
 
 def budgets(ratio: float | None) -> str:
-    """An error as a multiple of its budget."""
+    """Write an error as a multiple of its budget."""
     if ratio is None or ratio == 0:
         return "" if ratio is None else "exact"
     if not math.isfinite(ratio):

@@ -8,14 +8,14 @@ from typing import Protocol
 
 from crossplace.kernels.catalogue import Catalogue, Provider
 from crossplace.service.config import Limits
-from crossplace.service.scheduling.tasks import RunTask, TaskResult, judge
+from crossplace.service.scheduling.tasks import RunTask, TaskResult, execute_task
 from crossplace.service.schemas.listings import RunKind
 from crossplace.workers.place import PlaceDescription
 from crossplace.workers.process.pool import Pool
 
 
 class Unjudged(Exception):
-    """A run that came to nothing through no fault of a place's. The message says why."""
+    """A run gave no results, through no fault of a place. The message says why."""
 
 
 class Executor(Protocol):
@@ -78,7 +78,7 @@ class LocalExecutor:
         return self.pools["job"].argument_of(name)
 
     def execute(self, run: RunTask) -> TaskResult:
-        return judge(run, self.pools[run.kind], self.limits)
+        return execute_task(run, self.pools[run.kind], self.limits)
 
     def trouble(self) -> None:
         return None

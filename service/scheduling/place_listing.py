@@ -17,4 +17,6 @@ def list_places(places: Pool | Executor) -> list[PlaceInfo]:
     names = dict.fromkeys([*places.defaults, *places.names])
     with ThreadPoolExecutor(len(names)) as threads:  # a place that has never run must start first
         found = list(threads.map(places.glance, names))
-    return [PlaceInfo(**asdict(about), default=name in places.defaults) for name, about in zip(names, found)]
+    return [
+        PlaceInfo(**asdict(description), default=name in places.defaults) for name, description in zip(names, found)
+    ]

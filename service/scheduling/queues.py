@@ -1,4 +1,4 @@
-"""Threads shared so that work that is stuck holds up only work of its own kind."""
+"""A thread pool in which a task that is stuck holds up only the tasks with the same key."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _THREADS = 64
 
 
 class KeyedThreadPool:
-    """Each lane starts its tasks in order, `width()` at a time, while fewer than `most()` run in all."""
+    """The tasks of each key start in order, `width()` at a time, while fewer than `most()` run in all."""
 
     def __init__(self, width: Callable[[], int], most: Callable[[], int] = lambda: _THREADS) -> None:
         self._width, self._most = width, most
@@ -24,9 +24,9 @@ class KeyedThreadPool:
         self._busy: Counter[Hashable] = Counter()
         self._closed = False
 
-    def add(self, lane: Hashable, task: Callable[[], None]) -> None:
+    def add(self, key: Hashable, task: Callable[[], None]) -> None:
         with self._lock:
-            self._waiting.setdefault(lane, deque()).append(task)
+            self._waiting.setdefault(key, deque()).append(task)
             self._start_what_fits()
 
     def close(self) -> None:
@@ -37,20 +37,20 @@ class KeyedThreadPool:
 
     def _start_what_fits(self) -> None:
         while not self._closed and self._busy.total() < min(self._most(), _THREADS):
-            lane = next((lane for lane in self._waiting if self._busy[lane] < self._width()), None)
-            if lane is None:
+            key = next((key for key in self._waiting if self._busy[key] < self._width()), None)
+            if key is None:
                 return
-            tasks = self._waiting.pop(lane)
-            self._busy[lane] += 1
-            self._threads.submit(self._run, lane, tasks.popleft())
+            tasks = self._waiting.pop(key)
+            self._busy[key] += 1
+            self._threads.submit(self._run, key, tasks.popleft())
             if tasks:
-                self._waiting[lane] = tasks  # at the back, so that the lanes take turns
+                self._waiting[key] = tasks  # at the back, so that the keys take turns
 
-    def _run(self, lane: Hashable, task: Callable[[], None]) -> None:
+    def _run(self, key: Hashable, task: Callable[[], None]) -> None:
         try:
             task()
         except Exception:
             log.exception("a task failed")
         with self._lock:
-            self._busy -= Counter([lane])
+            self._busy -= Counter([key])
             self._start_what_fits()

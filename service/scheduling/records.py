@@ -1,4 +1,4 @@
-"""What differs between a job and a sweep, as the scheduler sees them."""
+"""How the scheduler accepts and stores a job, and how it does so for a sweep."""
 
 from __future__ import annotations
 
@@ -20,18 +20,18 @@ def plan_posted_job(body: bytes, executor: Executor) -> Plan:
     return plan_job(parse_job(parse_json(body)), executor.limits, executor.names, executor.catalogue)
 
 
-class Work(Protocol):
+class Records(Protocol):
     def accept(self, run_id: str, body: bytes) -> tuple[AnyReport, list[str]]:
         """Refuse a request, or give its first report and the places that it uses."""
 
-    def keep(self, judged: TaskResult) -> None: ...
+    def keep(self, result: TaskResult) -> None: ...
 
     def end_in_error(self, run_id: str, detail: str) -> None:
-        """The fault is the service's, so no device gets the blame."""
+        """Record an error of the service itself, for which no device gets the blame."""
 
 
 @dataclass(frozen=True)
-class JobWork:
+class JobRecords:
     store: Store
     executor: Executor
 
@@ -43,8 +43,8 @@ class JobWork:
         )
         return report, [*(self.executor.defaults if plan.places is None else plan.places), *job.recorded]
 
-    def keep(self, judged: TaskResult) -> None:
-        self.store.jobs.finish(*judged.jobs[0])
+    def keep(self, result: TaskResult) -> None:
+        self.store.jobs.finish(*result.jobs[0])
 
     def end_in_error(self, run_id: str, detail: str) -> None:
         if report := self.store.jobs.report(run_id):
@@ -54,7 +54,7 @@ class JobWork:
 
 
 @dataclass(frozen=True)
-class SweepWork:
+class SweepRecords:
     store: Store
     executor: Executor
 
@@ -65,9 +65,9 @@ class SweepWork:
         about = plan.sweep.model_dump(include={"name", "labels", "effort", "seed"})
         return SweepReport(id=run_id, state="queued", places=places, **about), places
 
-    def keep(self, judged: TaskResult) -> None:
-        assert judged.sweep is not None
-        self.store.sweeps.record(judged.sweep, [self.store.jobs.prepare(*job) for job in judged.jobs])
+    def keep(self, result: TaskResult) -> None:
+        assert result.sweep is not None
+        self.store.sweeps.record(result.sweep, [self.store.jobs.prepare(*job) for job in result.jobs])
 
     def end_in_error(self, run_id: str, detail: str) -> None:
         if report := self.store.sweeps.report(run_id):

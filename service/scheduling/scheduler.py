@@ -1,4 +1,4 @@
-"""Takes jobs and sweeps in, has them judged and sees that each one ends exactly once."""
+"""The scheduler queues jobs and sweeps, has an executor run them, and sees that each ends exactly once."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from crossplace.kernels.errors import Refused
 from crossplace.service.check.runner import Cancelled
 from crossplace.service.scheduling.executor import Executor, Unjudged
 from crossplace.service.scheduling.queues import KeyedThreadPool
-from crossplace.service.scheduling.records import JobWork, SweepWork, Work
+from crossplace.service.scheduling.records import JobRecords, Records, SweepRecords
 from crossplace.service.scheduling.tasks import RunTask
 from crossplace.service.schemas.listings import RunKind
 from crossplace.service.schemas.sweep import SweepReport
@@ -40,9 +40,12 @@ class Scheduler:
     def __init__(self, store: Store, executor: Executor) -> None:
         self.store, self.executor, self.limits = store, executor, executor.limits
         self.stopping = threading.Event()
-        self._work: dict[RunKind, Work] = {"job": JobWork(store, executor), "sweep": SweepWork(store, executor)}
+        self._records: dict[RunKind, Records] = {
+            "job": JobRecords(store, executor),
+            "sweep": SweepRecords(store, executor),
+        }
         # Of a host's two jobs, one is judged while the other is on the places.
-        self._lanes: dict[RunKind, KeyedThreadPool] = {
+        self._threads: dict[RunKind, KeyedThreadPool] = {
             "job": KeyedThreadPool(lambda: 2 * executor.hosts),
             "sweep": KeyedThreadPool(lambda: executor.hosts, most=lambda: 4 * executor.hosts),
         }
@@ -56,9 +59,9 @@ class Scheduler:
         """What is unfinished stays queued for the next start, and whoever waits for it is answered."""
         self.stopping.set()
         self.executor.close()
-        for lanes in self._lanes.values():
-            lanes.close()
-        self.executor.close()  # any place that a last run has started
+        for threads in self._threads.values():
+            threads.close()
+        self.executor.close()  # a run that was ending may have started a place again
         for run_id in [*self._endings["job"], *self._endings["sweep"]]:
             self._announce_end(run_id)
 
@@ -69,7 +72,7 @@ class Scheduler:
         if self.unfinished(kind) >= self.limits.max_queued:
             raise QueueFull(f"the queue is full, at {self.limits.max_queued:,} {kind}s (max_queued). Try again later.")
         self.store.disk.check_room()
-        report, places = self._work[kind].accept(uuid.uuid4().hex, body)
+        report, places = self._records[kind].accept(uuid.uuid4().hex, body)
         try:
             added = self.store.runs.add(report, body, places, key)
         except OUTAGES:  # the commit may have arrived though its answer did not
@@ -102,10 +105,10 @@ class Scheduler:
     def _enqueue(self, run_id: str, kind: RunKind, places: Iterable[str]) -> None:
         ending = self._endings[kind][run_id] = Future()
         ending.set_running_or_notify_cancel()  # so that no waiter can cancel it for the others
-        # A lane for each set of places: runs that wait on a hung place take no thread from those that do not use it.
+        # Each set of places has its own queue, so runs that wait on a hung place take no thread from the others.
         served = {name.partition(":")[0].lower() for name in self.executor.names}
-        lane = frozenset(place for place in map(str.lower, places) if place.partition(":")[0] in served)
-        self._lanes[kind].add(lane, partial(self._execute, run_id, kind))
+        key = frozenset(place for place in map(str.lower, places) if place.partition(":")[0] in served)
+        self._threads[kind].add(key, partial(self._execute, run_id, kind))
 
     def _announce_end(self, run_id: str) -> None:
         for endings in self._endings.values():
@@ -115,7 +118,7 @@ class Scheduler:
     def _execute(self, run_id: str, kind: RunKind) -> None:
         try:
             if why := self._run(run_id, kind):
-                self._retry(self._work[kind].end_in_error, run_id, why)
+                self._retry(self._records[kind].end_in_error, run_id, why)
         except Cancelled:
             with suppress(*OUTAGES):
                 self.store.runs.put_back(run_id)  # changes nothing if the user cancelled it
@@ -134,8 +137,8 @@ class Scheduler:
         if started.attempts > MAX_ATTEMPTS:
             return f"the service died {MAX_ATTEMPTS} times while this {kind} was running"
         try:
-            judged = self.executor.execute(RunTask(run_id, kind, started.body, cancelled, self._note_progress))
-            self._retry(self._work[kind].keep, judged)
+            result = self.executor.execute(RunTask(run_id, kind, started.body, cancelled, self._note_progress))
+            self._retry(self._records[kind].keep, result)
         except Exception as error:
             if cancelled():  # its places may have been closed under it
                 raise Cancelled from None

@@ -1,4 +1,4 @@
-"""From the body of a job or a sweep to all that is kept of it. It needs no database, so any host can do it."""
+"""Running a posted job or sweep to get all that is stored of it. Any host can, as it needs no database."""
 
 from __future__ import annotations
 
@@ -44,19 +44,19 @@ class TaskResult(NamedTuple):
     sweep: SweepReport | None = None
 
 
-def judge(run: RunTask, places: Places, limits: Limits) -> TaskResult:
-    """Raises Cancelled once the run is."""
-    judged = (_judge_job if run.kind == "job" else _judge_sweep)(run, places, limits)
+def execute_task(run: RunTask, places: Places, limits: Limits) -> TaskResult:
+    """Run a job or a sweep. Raises Cancelled if it is cancelled meanwhile."""
+    result = (_execute_job if run.kind == "job" else _execute_sweep)(run, places, limits)
     _stop_if_cancelled(run)  # a place that was closed under a run may look as if it had crashed
-    return judged
+    return result
 
 
-def _judge_job(run: RunTask, places: Places, limits: Limits) -> TaskResult:
+def _execute_job(run: RunTask, places: Places, limits: Limits) -> TaskResult:
     checked = run_check(parse_json(run.body), places, limits, cancelled=run.cancelled)
     return TaskResult([JobResult(checked.report(run.id), checked.result.tensors, summarise(checked))])
 
 
-def _judge_sweep(run: RunTask, places: Places, limits: Limits) -> TaskResult:
+def _execute_sweep(run: RunTask, places: Places, limits: Limits) -> TaskResult:
     due = 0.0
 
     def progress(report: SweepReport) -> None:

@@ -29,7 +29,7 @@ class Blobs:
         return self._folder / digest[:2] / f"{digest}.npy"
 
     def files(self) -> Iterator[Path]:
-        """With any that a crash left half written."""
+        """List the files, with any that a crash left half written."""
         return (path for path in self._folder.glob("??/*") if path.suffix in (".npy", ".partial"))
 
     def put(self, array: NDArray[Any]) -> Blob:

@@ -16,7 +16,7 @@ from crossplace.service.store.search import digest, digests
 from crossplace.service.store.tables import cells, labels, latest, runs
 
 _KEY = [cells.c[name] for name in CellKey._fields]
-_SIGHTINGS: Select[Any] = select(
+_RECORDS: Select[Any] = select(
     cells.c.body, cells.c.kind, cells.c.job_id, runs.c.id.label("run_id"), runs.c.created_at.label("at")
 ).join_from(cells, runs)
 
@@ -33,21 +33,21 @@ class CellStore:
         self._engine = engine
 
     def standing(self, label: str | None = None, **where: str | int | None) -> list[CellRecord]:
-        """Among the runs with `label`, which is `key=value`. `where` takes an op, a place, a dtype and an order."""
+        """Give the current cells of the runs with `label` (`key=value`). `where` takes op, place, dtype and order."""
         same = and_(*(latest.c[name] == cells.c[name] for name in ("run", *CellKey._fields)))
         scope = latest.c.scope == (digest(label) if label else "")
-        found = self._read(_SIGHTINGS.join(latest, same).where(scope, *_matching(latest, where)))
+        found = self._read(_RECORDS.join(latest, same).where(scope, *_matching(latest, where)))
         return standing(sorted(found, key=attrgetter("at")))
 
     def history(self, limit: int, **where: str | int | None) -> list[CellRecord]:
         """The cells of the last `limit` runs that match, newest first."""
         recent = select(cells.c.run).distinct().where(*_matching(cells, where)).order_by(cells.c.run.desc())
-        query = _SIGHTINGS.where(*_matching(cells, where), cells.c.run.in_(recent.limit(limit).correlate(None)))
+        query = _RECORDS.where(*_matching(cells, where), cells.c.run.in_(recent.limit(limit).correlate(None)))
         return list(self._read(query.order_by(cells.c.run.desc())))
 
     def onset(self, bad: CellRecord) -> Onset:
-        """The start of the failures that lead up to `bad`. A job that passed does not show that a sweep would have."""
-        alike = _SIGHTINGS.where(*_matching(cells, key_of(bad)._asdict()))
+        """Find where the failures that led to `bad` began. A job that passed does not show that a sweep would have."""
+        alike = _RECORDS.where(*_matching(cells, key_of(bad)._asdict()))
         as_rigorous = alike.where(cells.c.kind.in_(["sweep", bad.kind]))
         good = as_rigorous.where(cells.c.verdict.in_(GOOD), cells.c.run < _serial(bad.run_id))
         last_good = [None, *self._read(good.order_by(cells.c.run.desc()).limit(1))][-1]
@@ -56,10 +56,10 @@ class CellStore:
         return Onset(last_good, first_bad)
 
     def of_run(self, run_id: str) -> Iterator[CellRecord]:
-        return self._read(_SIGHTINGS.where(runs.c.id == run_id))
+        return self._read(_RECORDS.where(runs.c.id == run_id))
 
     def of_label(self, label: str) -> Iterator[CellRecord]:
-        labelled = _SIGHTINGS.join(labels, labels.c.run == cells.c.run).where(labels.c.digest == digest(label))
+        labelled = _RECORDS.join(labels, labels.c.run == cells.c.run).where(labels.c.digest == digest(label))
         return self._read(labelled.order_by(labels.c.run))
 
     def _read(self, query: Select[Any]) -> Iterator[CellRecord]:
@@ -101,7 +101,7 @@ def _body(cell: CellRecord) -> dict[str, Any]:
 
 
 def _upsert(db: Connection, table: Table, rows: list[dict[str, Any]]) -> None:
-    """In the order of the key, so that two writers cannot each hold a row that the other waits for."""
+    """Write rows in the order of their key, so that two writers cannot deadlock."""
     db.execute(_replacing(table, db.dialect.name), sorted(rows, key=itemgetter(*table.primary_key.columns.keys())))
 
 
@@ -119,6 +119,6 @@ def _matching(table: Table, where: Mapping[str, str | int | None]) -> list[Colum
 
 
 def _serial(run_id: str) -> ColumnElement[int]:
-    """0 if there is no such run."""
+    """The serial is 0 if there is no such run."""
     other = runs.alias()
     return func.coalesce(select(other.c.serial).where(other.c.id == run_id).scalar_subquery(), 0)

@@ -30,7 +30,7 @@ def is_full(outage: Exception) -> bool:
 
 
 def must_exist(location: str) -> str:
-    """For a command that would find nothing to do in a new database."""
+    """Refuse a database that does not exist, for a command that would find nothing to do in a new one."""
     try:
         file = file_of(_url(location))
     except (ArgumentError, ValueError):  # opening it says what is wrong
@@ -60,7 +60,7 @@ def open_database(location: str) -> Engine:
 
 
 def default_data_folder(url: URL) -> Path:
-    """Next to an SQLite file, and named after it; else in the working directory."""
+    """The folder is beside an SQLite file and named after it, or else in the working directory."""
     file = file_of(url) or Path("crossplace.db")
     return file.with_name(f"{file.stem}-data")
 

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from numpy.typing import NDArray
 from sqlalchemy import Connection, Engine, select
 
+from crossplace.service.check.one_case import Tensors
 from crossplace.service.reporting.cells import cell_records
 from crossplace.service.reporting.tensor_summaries import Summaries, TensorSummary
 from crossplace.service.schemas.listings import JobPage, JobSummary, RunFilter
@@ -20,10 +19,8 @@ from crossplace.service.store.tables import summaries, tensors
 
 log = logging.getLogger(__name__)
 
-Tensors = Mapping[str, Mapping[str, NDArray[Any]]]  # by place, then by name
 
-
-class Ending(NamedTuple):
+class FinishedJob(NamedTuple):
     """A finished job whose files are written, and whose rows are ready for a transaction."""
 
     report: Report
@@ -42,7 +39,7 @@ class JobStore:
     def __init__(self, engine: Engine, blobs: Blobs) -> None:
         self._engine, self._blobs = engine, blobs
 
-    def prepare(self, report: Report, arrays: Tensors, summarised: Summaries) -> Ending:
+    def prepare(self, report: Report, arrays: Tensors, summarised: Summaries) -> FinishedJob:
         """If the tensors cannot be written, the verdicts are kept without them."""
         try:
             tensor_rows = [
@@ -54,7 +51,7 @@ class JobStore:
             log.warning("a job's tensors were not kept", extra={"id": report.id, "cause": str(error)})
             tensor_rows = []
         summary_rows = [{"tensor": name, "body": one.model_dump(mode="json")} for name, one in summarised.items()]
-        return Ending(report, tensor_rows, summary_rows)
+        return FinishedJob(report, tensor_rows, summary_rows)
 
     def finish(self, report: Report, arrays: Tensors, summarised: Summaries) -> None:
         """Keep a job's outcome, unless it has already ended."""
@@ -86,7 +83,7 @@ class JobStore:
             return {name: TensorSummary(**body) for name, body in db.execute(query.where(tables.runs.c.id == job_id))}
 
     def tensor_files(self, job_id: str) -> dict[tuple[str, str], Path]:
-        """By place and name."""
+        """Give the path of each tensor, by place and name."""
         query = select(tensors.c.place, tensors.c.name, tensors.c.digest).join_from(tensors, tables.runs)
         with self._engine.connect() as db:
             rows = db.execute(query.where(tables.runs.c.id == job_id))

@@ -36,7 +36,7 @@ def prune(store: Store, max_bytes: int, *, dry_run: bool = False) -> Pruned:
     for path in (*strays, *named):
         if kept <= max_bytes:
             break
-        if _written_since(path, started):  # by a job that has an equal tensor
+        if _written_since(path, started):  # a job with an equal tensor has just stored it
             continue
         if not dry_run:
             path.unlink(missing_ok=True)

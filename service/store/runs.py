@@ -144,7 +144,7 @@ def note_end(engine: Engine, run: int) -> None:
 
 
 def read(db: Connection, run_id: str, kind: RunKind) -> tuple[int, dict[str, Any]] | None:
-    """A run's serial, and the fields of its report but for a sweep's cells."""
+    """Give a run's serial and the fields of its report, without a sweep's cells."""
     query = select(runs.c.serial, runs.c.state, reports.c.body).join_from(runs, reports)
     row = db.execute(query.where(runs.c.id == run_id, runs.c.kind == kind)).first()
     return None if row is None else (row.serial, row.body | {"state": row.state})
@@ -170,7 +170,7 @@ def _body(report: AnyReport) -> dict[str, Any]:
 
 
 def _replace_places(db: Connection, run: int, judged: Iterable[Result | Cell]) -> None:
-    """Those that were asked for give way to those that ran."""
+    """Replace the places that were asked for with those that ran."""
     rows = [
         {"place": place, "verdict": worst_of(one.verdict for one in found), "emulated": any(o.emulated for o in found)}
         for place, found in grouped(judged, lambda one: one.place).items()

@@ -16,7 +16,7 @@ Listing = dict[str, Any]  # the fields of a JobSummary or a SweepSummary
 
 
 def digest(label: str) -> str:
-    """Of `key=value`."""
+    """Hash a label that is written as `key=value`."""
     return hashlib.sha256(label.encode()).hexdigest()[:32]
 
 
@@ -30,7 +30,7 @@ def one(db: Connection, run_id: str) -> Listing:
 
 
 def page(db: Connection, kind: RunKind, wanted: RunFilter) -> tuple[list[Listing], int | None]:
-    """With the cursor of the next page."""
+    """Give one page, and the cursor of the next."""
     source, conditions, serial = _matching(kind, wanted)
     if wanted.cursor is not None:
         conditions.append(serial < wanted.cursor)
@@ -47,7 +47,7 @@ def _listings(db: Connection, rows: Sequence[RowMapping]) -> list[Listing]:
 
 
 def _matching(kind: RunKind, wanted: RunFilter) -> tuple[FromClause, list[ColumnElement[bool]], ColumnElement[int]]:
-    """The tables, the conditions, and the copy of the run's serial whose index already has the matches in order."""
+    """Give the tables, the conditions, and the serial column whose index already has the matches in order."""
     source: FromClause = runs
     serial: ColumnElement[int] = runs.c.serial
     exact = {"kind": kind} | wanted.model_dump(include={"verdict", "state"}, exclude_none=True)

@@ -11,14 +11,14 @@ from crossplace.service.reporting.cells import cell_records
 from crossplace.service.schemas.listings import RunFilter, SweepPage, SweepSummary
 from crossplace.service.schemas.sweep import SweepReport
 from crossplace.service.store import cells, runs, search, tables
-from crossplace.service.store.jobs import Ending
+from crossplace.service.store.jobs import FinishedJob
 
 
 class SweepStore:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
 
-    def record(self, report: SweepReport, evidence: Sequence[Ending] = ()) -> None:
+    def record(self, report: SweepReport, evidence: Sequence[FinishedJob] = ()) -> None:
         """Keep the report so far, or the last one with a job for each finding, unless the sweep has ended."""
         with self._engine.begin() as db:
             run = runs.record(db, report)

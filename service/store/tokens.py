@@ -35,7 +35,7 @@ class TokenStore:
         self._engine = engine
 
     def create(self, name: str, scope: Scope) -> str:
-        """Gives the secret, which cannot be had again."""
+        """Make a token and return its secret, which cannot be recovered later."""
         secret = new_secret()
         row = {"name": name, "digest": _digest(secret), "scope": scope, "created_at": datetime.now(UTC)}
         try:

@@ -20,7 +20,7 @@ class WorkerPlaceStore:
             db.execute(insert(announced).values(place=place, about=about, seen_at=datetime.now(UTC)))
 
     def recent(self, seconds: float) -> list[tuple[dict[str, Any], float]]:
-        """Each with its age in seconds."""
+        """Give each place that was announced within `seconds`, with its age in seconds."""
         now = datetime.now(UTC)
         query = select(announced).where(announced.c.seen_at > now - timedelta(seconds=seconds))
         with self._engine.connect() as db:

@@ -22,7 +22,7 @@ _SLOWER = 50  # times the slowest case so far, which may have compiled something
 
 @dataclass(frozen=True)
 class Failure:
-    """A result, with all that it takes to show it."""
+    """A result that did not pass, with all that is needed to reproduce it."""
 
     result: Result
     case: Case
@@ -33,13 +33,15 @@ class Failure:
 @dataclass
 class CaseRunner:
     place: str
-    about: PlaceDescription
+    description: PlaceDescription
     runner: Runner
     criteria: Criteria
     slowest: float | None = None
 
-    def terms(self, *, patience: float = _PATIENCE, fresh: bool = False, survives: bool = False) -> RunOptions:
-        return RunOptions(fresh, survives, None if self.slowest is None else max(patience, _SLOWER * self.slowest))
+    def options(self, *, patience: float = _PATIENCE, fresh: bool = False, restart_on_error: bool = True) -> RunOptions:
+        return RunOptions(
+            fresh, restart_on_error, None if self.slowest is None else max(patience, _SLOWER * self.slowest)
+        )
 
     def note_pace(self, outcomes: Sequence[Outcome]) -> None:
         if seconds := [outcome.seconds for outcome in outcomes if outcome.tensors]:
@@ -50,9 +52,9 @@ class CaseRunner:
         judge = Judge(oracle, dataclasses.replace(self.criteria, ignored=others))
         return results_of(judge, self.place, runs, self.runner)
 
-    def look_for(self, key: FailureKey, case: Case, terms: RunOptions, after: Sequence[Case] = ()) -> Failure | None:
+    def look_for(self, key: FailureKey, case: Case, options: RunOptions, after: Sequence[Case] = ()) -> Failure | None:
         count = 2 if key.cause == "nondeterministic" else 1
-        runs = self.runner.run_all(self.place, [*after, *[case] * count], terms)[len(after) :]
+        runs = self.runner.run_all(self.place, [*after, *[case] * count], options)[len(after) :]
         if not runs or (key.verdict == "error") != bool(runs[-1].errors):
             return None
         found = (result for result in self.results(Oracle(case), runs, key.order) if FailureKey.of(result) == key)

@@ -30,30 +30,32 @@ _NEED_MANY_ELEMENTS = ("factor", "repeated_indices", "tail", "one_index")  # a c
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _FindingEntry:
     finding: Finding
-    needs: frozenset[str] | None  # the sorts of thing that trigger it; None if unknown
+    needs: frozenset[str] | None  # the kinds of choice that trigger it; None if unknown
     checked: CheckResult
 
 
 class Findings:
     def __init__(self, sweep: Sweep) -> None:
         self._sweep = sweep
-        self._entries: list[_Entry] = []
+        self._entries: list[_FindingEntry] = []
 
     def add(self, case_runner: CaseRunner, group: FailureGroup, minimal: MinimalFailure) -> None:
-        seen, spec = minimal.failure, minimal.spec
-        job = case_to_job(seen.case) | self._terms(case_runner.place)
-        job |= {"after": [case_to_job(case) for case in seen.after]} if seen.after else {}
-        job |= {"repeat": 2} if seen.result.cause == "nondeterministic" else {}
-        details: dict[str, Any] = {"trigger": minimal.trigger, "smallest": in_a_line(seen.case), "job": job}
+        failure, spec = minimal.failure, minimal.spec
+        job = case_to_job(failure.case) | self._options(case_runner.place)
+        job |= {"after": [case_to_job(case) for case in failure.after]} if failure.after else {}
+        job |= {"repeat": 2} if failure.result.cause == "nondeterministic" else {}
+        details: dict[str, Any] = {"trigger": minimal.trigger, "smallest": in_a_line(failure.case), "job": job}
         details |= {"diagnosis": _diagnosis(group, minimal)}
         needed = minimal.needed
         needs = None if needed is None else frozenset(n if k == "attr" else k for k, n in essential(needed))
-        self.add_result(spec.op.name, spec.dtype, seen.result, group.count, details, needs, _checked(case_runner, seen))
+        self.add_result(
+            spec.op.name, spec.dtype, failure.result, group.count, details, needs, _checked(case_runner, failure)
+        )
 
     def add_absence(self, op: str, dtype: str, result: Result) -> None:
-        job = {"op": op, "dtype": dtype, "order": result.order} | self._terms(result.place)
+        job = {"op": op, "dtype": dtype, "order": result.order} | self._options(result.place)
         details = {"trigger": "", "smallest": "", "job": job}
         self.add_result(op, dtype, result, 1, details, frozenset(), CheckResult([result], [], {}))
 
@@ -68,7 +70,7 @@ class Findings:
         checked: CheckResult,
     ) -> None:
         finding = Finding(op=op, dtype=dtype, count=count, fault=0, **result.model_dump(include=_SHOWN), **details)
-        self._entries.append(_Entry(finding, needs, checked))
+        self._entries.append(_FindingEntry(finding, needs, checked))
 
     def listed(self) -> list[Finding]:
         return [entry.finding for entry in self._worst_first()]
@@ -81,26 +83,29 @@ class Findings:
             jobs.append(CheckedJob(plan, entry.checked))
         return jobs
 
-    def _worst_first(self) -> list[_Entry]:
+    def _worst_first(self) -> list[_FindingEntry]:
         entries = sorted(self._entries, key=lambda entry: -SEVERITY.index(entry.finding.verdict))
-        earlier: dict[tuple[str, str], list[_Entry]] = defaultdict(list)
+        earlier: dict[tuple[str, str], list[_FindingEntry]] = defaultdict(list)
         numbers = itertools.count(1)
         for entry in entries:
             finding = entry.finding
-            kin = earlier[finding.place, finding.op if finding.smallest else ""]  # a place that is down is one fault
-            finding.fault = next((known.finding.fault for known in kin if _one_fault(known, entry)), 0) or next(numbers)
-            kin.append(entry)
+            # A place that is down is one fault, whatever the op.
+            related = earlier[finding.place, finding.op if finding.smallest else ""]
+            finding.fault = next((known.finding.fault for known in related if _one_fault(known, entry)), 0) or next(
+                numbers
+            )
+            related.append(entry)
         return entries
 
-    def _terms(self, place: str) -> dict[str, Any]:
-        terms = self._sweep.model_dump(include={"allow", "in_place"}, exclude_defaults=True)
+    def _options(self, place: str) -> dict[str, Any]:
+        options = self._sweep.model_dump(include={"allow", "in_place"}, exclude_defaults=True)
         required = any(name.strip().lower() == place.lower() for name in self._sweep.require)
-        return {"places": [place], **terms, **({"require": [place]} if required else {})}
+        return {"places": [place], **options, **({"require": [place]} if required else {})}
 
 
-def _checked(case_runner: CaseRunner, seen: Failure) -> CheckResult:
+def _checked(case_runner: CaseRunner, failure: Failure) -> CheckResult:
     return judge_runs(
-        Judge(Oracle(seen.case), case_runner.criteria), {case_runner.place: seen.runs}, case_runner.runner
+        Judge(Oracle(failure.case), case_runner.criteria), {case_runner.place: failure.runs}, case_runner.runner
     )
 
 
@@ -117,7 +122,7 @@ def _diagnosis(group: FailureGroup, minimal: MinimalFailure) -> str | None:
     return diagnosis_of(common) if common and not telling else result.diagnosis
 
 
-def _one_fault(known: _Entry, new: _Entry) -> bool:
+def _one_fault(known: _FindingEntry, new: _FindingEntry) -> bool:
     a, b = known.finding, new.finding
     if b.verdict == "warn":  # where a fault's error happens to be small, a relaxation explains it
         return a.verdict == "warn" or (a.order == b.order and a.cause in _WRONG_VALUES)

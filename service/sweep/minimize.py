@@ -1,4 +1,4 @@
-"""From a result that did not pass to the smallest case that shows it, and what triggers it."""
+"""Shrinking a failure to the smallest case that shows it, and finding what triggers it."""
 
 from __future__ import annotations
 
@@ -28,97 +28,104 @@ _SHORT_PATIENCE = 2.0  # seconds; a trial that is merely slow costs only a large
 class MinimalFailure:
     failure: Failure
     spec: CaseSpec
-    needed: dict[Key, Any] | None  # the choices that could not be made plain; None if shrinking ran out first
+    needed: dict[Key, Any] | None  # the choices that could not be reset; None if shrinking ran out first
     trigger: str
     stale: bool = False
 
 
 class Minimizer:
-    def __init__(self, case_runner: CaseRunner, key: FailureKey, start: TracedCase, seen: Failure) -> None:
-        self._case_runner, self._key, self._seen = case_runner, key, seen
+    def __init__(self, case_runner: CaseRunner, key: FailureKey, start: TracedCase, failure: Failure) -> None:
+        self._case_runner, self._key, self._failure = case_runner, key, failure
         self._start = TracedCase(start.spec.but(order=key.order, twice=False))
-        self._first = self._seen = dataclasses.replace(seen, case=seen.case.up_to(key.order))
+        self._first = self._failure = dataclasses.replace(failure, case=failure.case.up_to(key.order))
         self._left = _ALLOWANCE[key.verdict]
 
-    def minimize(self, precedents: Sequence[MinimalFailure], earlier: Sequence[CaseSpec]) -> MinimalFailure:
-        """`precedents` are from other orders and dtypes, and most often fit. `earlier` cases ran before it."""
+    def minimize(self, earlier_minimal: Sequence[MinimalFailure], earlier: Sequence[CaseSpec]) -> MinimalFailure:
+        """Try the minimal cases of other orders and dtypes first. `earlier` are the cases that ran before this."""
         shrinker = Shrinker(self._start, self._shows)
-        for precedent in precedents:
+        for previous in earlier_minimal:
             try:
-                if not shrinker.adopt(precedent.spec.but(dtype=self._start.spec.dtype, order=self._key.order)):
+                if not shrinker.adopt(previous.spec.but(dtype=self._start.spec.dtype, order=self._key.order)):
                     continue
-                if precedent.needed is not None and not precedent.failure.after and self._key.verdict != "fail":
-                    return dataclasses.replace(precedent, failure=self._seen, spec=shrinker.best.spec)
+                if previous.needed is not None and not previous.failure.after and self._key.verdict != "fail":
+                    return dataclasses.replace(previous, failure=self._failure, spec=shrinker.best.spec)
             except Exhausted:
                 pass
             break
         shrinker.shrink()
         needed = shrinker.best.non_default if shrinker.finished else None
-        said = clauses(needed, shrinker.equal_sizes) if needed else []
-        found = MinimalFailure(self._seen, shrinker.best.spec, needed, _only_when(said))
-        known = any(p.needed == needed and p.trigger == found.trigger and needed is not None for p in precedents)
-        if known or self._key.verdict == "warn" or self._key.cause == "hang" or not self._case_runner.about.users_code:
+        conditions = clauses(needed, shrinker.equal_sizes) if needed else []
+        found = MinimalFailure(self._failure, shrinker.best.spec, needed, _only_when(conditions))
+        known = any(p.needed == needed and p.trigger == found.trigger and needed is not None for p in earlier_minimal)
+        if (
+            known
+            or self._key.verdict == "warn"
+            or self._key.cause == "hang"
+            or not self._case_runner.description.users_code
+        ):
             return found
-        return self._confirmed(found, said, earlier)
+        return self._confirmed(found, conditions, earlier)
 
     def _shows(self, traced_case: TracedCase, case: Case) -> bool:
         if self._left < 0:
             raise Exhausted
-        self._left -= traced_case.cost + _COMPILING * self._case_runner.about.compiles
-        seen = self._case_runner.look_for(
-            self._key, case, self._case_runner.terms(patience=_SHORT_PATIENCE, survives=True)
+        self._left -= traced_case.cost + _COMPILING * self._case_runner.description.compiles
+        failure = self._case_runner.look_for(
+            self._key, case, self._case_runner.options(patience=_SHORT_PATIENCE, restart_on_error=False)
         )
-        if seen is None or _raised(seen) != _raised(self._first):
+        if failure is None or _raised(failure) != _raised(self._first):
             return False
         self._left -= _RESTART.get(self._key.cause or "", 0)
-        self._seen = seen
+        self._failure = failure
         return True
 
     def _alone(self, case: Case, after: Sequence[Case] = ()) -> Failure | None:
-        return self._case_runner.look_for(self._key, case, self._case_runner.terms(fresh=True), after)
+        return self._case_runner.look_for(self._key, case, self._case_runner.options(fresh=True), after)
 
-    def _confirmed(self, found: MinimalFailure, said: list[str], earlier: Sequence[CaseSpec]) -> MinimalFailure:
+    def _confirmed(self, found: MinimalFailure, conditions: list[str], earlier: Sequence[CaseSpec]) -> MinimalFailure:
         """The case must show it in a new process too, or else the call that it needs must be found."""
         case = found.failure.case
         if self._alone(case):
             return found
         others = _cases([found.spec.but(seed=found.spec.seed + 1)])
-        if others and (seen := self._alone(case, others)):
-            trigger = _only_when([*said, "an earlier call had the same shapes"])
-            return dataclasses.replace(found, failure=seen, trigger=trigger, stale=_stale(self._case_runner, seen))
+        if others and (failure := self._alone(case, others)):
+            trigger = _only_when([*conditions, "an earlier call had the same shapes"])
+            return dataclasses.replace(
+                found, failure=failure, trigger=trigger, stale=_stale(self._case_runner, failure)
+            )
         for case in (found.failure.case, self._first.case):
-            if seen := self._culprit(case, _cases(earlier)):
-                return MinimalFailure(seen, found.spec, None, "only after an earlier call")
+            if failure := self._culprit(case, _cases(earlier)):
+                return MinimalFailure(failure, found.spec, None, "only after an earlier call")
         return MinimalFailure(self._first, self._start.spec, None, "not always: it did not show again in a new process")
 
     def _culprit(self, case: Case, suspects: list[Case]) -> Failure | None:
-        seen = self._alone(case, suspects)
-        while seen and len(seen.after) > 1:
-            half = len(seen.after) // 2
-            seen = self._alone(case, seen.after[half:]) or self._alone(case, seen.after[:half])
-        return seen
+        failure = self._alone(case, suspects)
+        while failure and len(failure.after) > 1:
+            half = len(failure.after) // 2
+            failure = self._alone(case, failure.after[half:]) or self._alone(case, failure.after[:half])
+        return failure
 
 
-def _only_when(said: Sequence[str]) -> str:
-    return f"only when {' and '.join(said)}" if said else ""
+def _only_when(conditions: Sequence[str]) -> str:
+    return f"only when {' and '.join(conditions)}" if conditions else ""
 
 
-def _raised(seen: Failure) -> str:
-    """The type of an exception, so that shrinking does not slip from one to another."""
-    return seen.runs[-1].exception_types.get(seen.result.order, "") if seen.result.cause == "exception" else ""
+def _raised(failure: Failure) -> str:
+    """Give the class of the exception, so that shrinking does not slip from one to another."""
+    return failure.runs[-1].exception_types.get(failure.result.order, "") if failure.result.cause == "exception" else ""
 
 
 def _cases(specs: Sequence[CaseSpec]) -> list[Case]:
     return [case for _, case in drawn(map(TracedCase, specs))]
 
 
-def _stale(case_runner: CaseRunner, seen: Failure) -> bool:
-    """Whether the result is the earlier call's, or has that added to it."""
-    name, got = seen.result.tensor, seen.runs[0].tensors.get(seen.result.tensor)
-    if got is None or seen.case.program.opaque or got.shape != seen.case.traced.results[name].shape:
+def _stale(case_runner: CaseRunner, failure: Failure) -> bool:
+    """Say whether the result is the earlier call's, or has that added to it."""
+    name, got = failure.result.tensor, failure.runs[0].tensors.get(failure.result.tensor)
+    if got is None or failure.case.program.opaque or got.shape != failure.case.traced.results[name].shape:
         return False
-    oracle = Oracle(seen.case)
-    (old, old_budget), (new, new_budget) = Oracle(seen.after[0]).expected[name], oracle.expected[name]
+    oracle = Oracle(failure.case)
+    (old, old_budget), (new, new_budget) = Oracle(failure.after[0]).expected[name], oracle.expected[name]
     with np.errstate(all="ignore"):
         measures = [oracle.measure(name, got, want, 2 * (old_budget + new_budget)) for want in (old, old + new)]
         return any(measure.ratio <= 1 and not measure.blind for measure in measures)

@@ -32,7 +32,7 @@ from crossplace.workers.process.pool import Places
 MANIFEST = "manifest.json"
 
 
-class Entry(BaseModel):
+class TensorFile(BaseModel):
     """A tensor's file, as a path from the manifest. It is in C order: `layout` is for the device to make."""
 
     file: str
@@ -48,8 +48,8 @@ class Exported(BaseModel):
     dtype: str
     order: int
     no_grad_set: list[str]
-    inputs: dict[str, Entry]  # in the order of a kernel's arguments
-    results: dict[str, Entry]  # to be written
+    inputs: dict[str, TensorFile]  # in the order of a kernel's arguments
+    results: dict[str, TensorFile]  # to be written
 
 
 class Manifest(BaseModel):
@@ -70,10 +70,10 @@ def export(plan: SweepPlan, folder: Path, *, default_attrs: bool) -> Manifest:
 
 def _cases(plan: SweepPlan, default_attrs: bool) -> Iterator[Case]:
     device = PlaceDescription("device", dtypes=FLOATS + INTEGERS)
-    for part in plan.parts({device.name: device}):
-        if part.supports:
+    for item in plan.work_items({device.name: device}):
+        if item.supports:
             attributes = () if default_attrs else None
-            planner = Planner(part.op, part.dtype, part.order, attributes, plan.sweep.effort, plan.sweep.seed)
+            planner = Planner(item.op, item.dtype, item.order, attributes, plan.sweep.effort, plan.sweep.seed)
             yield from (case for _, case in drawn(planner.traced_cases()))
 
 
@@ -87,9 +87,13 @@ def _write(case: Case, folder: Path, number: str) -> Exported:
     for name, tensor in case.tensors.items():
         file, order = f"{home}/{name}.npy", first_used.get(name, 0)
         (folder / file).write_bytes(npy_bytes(tensor.array()))
-        inputs[name] = Entry(file=file, shape=list(tensor.shape), dtype=tensor.dtype, layout=tensor.layout, order=order)
+        inputs[name] = TensorFile(
+            file=file, shape=list(tensor.shape), dtype=tensor.dtype, layout=tensor.layout, order=order
+        )
     results = {
-        name: Entry(file=f"{home}/results/{name}.npy", shape=list(node.shape), dtype=case.dtype_of(name), order=order)
+        name: TensorFile(
+            file=f"{home}/results/{name}.npy", shape=list(node.shape), dtype=case.dtype_of(name), order=order
+        )
         for name, node in traced.results.items()
         for order in [traced.order_of[name]]
     }
@@ -148,7 +152,7 @@ def judge_folder(id: str, folder: Path, sweep: Sweep, place: str, limits: Limits
     )
 
 
-def _spec(folder: Path, entry: Entry) -> dict[str, str]:
+def _spec(folder: Path, entry: TensorFile) -> dict[str, str]:
     file = (folder / entry.file).resolve()
     if not file.is_relative_to(folder.resolve()):
         raise Refused(MANIFEST, f"{entry.file} lies outside the folder")

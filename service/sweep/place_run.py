@@ -1,4 +1,4 @@
-"""One place's way through the cases of one op and dtype."""
+"""Running the cases of one op and dtype on one place."""
 
 from __future__ import annotations
 
@@ -29,8 +29,8 @@ class Trial(NamedTuple):
 
 
 @dataclass
-class Memory:
-    """What carries over from one dtype of an op to the next, on one place."""
+class OpHistory:
+    """What one place's earlier dtypes of an op have shown."""
 
     minimal_failures: list[tuple[FailureKey, MinimalFailure]] = field(default_factory=list)
     hung: bool = False
@@ -49,10 +49,10 @@ class FailureGroup:
 
 
 class PlaceRun:
-    def __init__(self, case_runner: CaseRunner, tally: Tally, memory: Memory) -> None:
-        self.case_runner, self._tally, self._memory = case_runner, tally, memory
+    def __init__(self, case_runner: CaseRunner, tally: Tally, op_history: OpHistory) -> None:
+        self.case_runner, self._tally, self._op_history = case_runner, tally, op_history
         self.groups: dict[FailureKey, FailureGroup] = {}
-        self._history: list[CaseSpec] = []
+        self._earlier_specs: list[CaseSpec] = []
         self._failures: Counter[int] = Counter()
         self._errors: list[tuple[int, MinimalFailure]] = []
         self._pending: Future[list[Outcome]] | None = None
@@ -64,11 +64,11 @@ class PlaceRun:
     def start(self, batch: Sequence[Trial]) -> None:
         cases = []
         for traced_case, oracle in batch:
-            if barred := self._barred(traced_case)[0]:
-                case = oracle.case if barred > traced_case.spec.order else oracle.case.up_to(barred - 1)
+            if first_skipped := self._first_skipped(traced_case)[0]:
+                case = oracle.case if first_skipped > traced_case.spec.order else oracle.case.up_to(first_skipped - 1)
                 cases += [case] * (1 + traced_case.spec.twice)
         self._pending = (
-            self.case_runner.runner.pool.submit(self.case_runner.place, cases, self.case_runner.terms())
+            self.case_runner.runner.pool.submit(self.case_runner.place, cases, self.case_runner.options())
             if cases
             else None
         )
@@ -78,12 +78,12 @@ class PlaceRun:
         outcomes = self.case_runner.runner.gather([self._pending])[0] if self._pending else []
         self.case_runner.note_pace(outcomes)
         for done, trial in enumerate(batch, 1):
-            barred, why = self._barred(trial.traced_case)
-            count = 1 + trial.traced_case.spec.twice if barred else 0
-            runs, outcomes = outcomes[:count] or [Outcome(description=self.case_runner.about)], outcomes[count:]
+            first_skipped, why = self._first_skipped(trial.traced_case)
+            count = 1 + trial.traced_case.spec.twice if first_skipped else 0
+            runs, outcomes = outcomes[:count] or [Outcome(description=self.case_runner.description)], outcomes[count:]
             if runs[-1].errors:
-                runs = [self._first_error(trial, runs[-1], barred)]
-            self._judge(trial, [run.skip(barred, why) if why else run for run in runs])
+                runs = [self._first_error(trial, runs[-1], first_skipped)]
+            self._judge(trial, [run.skip(first_skipped, why) if why else run for run in runs])
             if runs[-1].errors:
                 self.start(batch[done:])
                 self.finish(batch[done:])
@@ -93,10 +93,10 @@ class PlaceRun:
         for key, group in sorted(self.groups.items(), key=lambda item: item[0].order):
             yield group, group.minimal or self._minimize(key, group)
 
-    def _barred(self, traced_case: TracedCase) -> tuple[int, str]:
-        """The first order that is not to be run, and why."""
+    def _first_skipped(self, traced_case: TracedCase) -> tuple[int, str]:
+        """Give the first order that is not to be run, and why."""
         found = [(4, "")]
-        if self._memory.hung:
+        if self._op_history.hung:
             found.append((0, "not run, because the op hung on an earlier case"))
         if len(self._errors) >= _MOST_ERRORS:
             found.append((min(order for order, _ in self._errors), f"not run after {_MOST_ERRORS} errors"))
@@ -105,9 +105,9 @@ class PlaceRun:
                 found.append((order, "not run, because a case like it gave an error"))
         return min(found)
 
-    def _first_error(self, trial: Trial, outcome: Outcome, barred: int) -> Outcome:
+    def _first_error(self, trial: Trial, outcome: Outcome, first_skipped: int) -> Outcome:
         """Orders above an error are skipped: they would only repeat it."""
-        case = trial.oracle.case.up_to(min(trial.traced_case.spec.order, barred - 1))
+        case = trial.oracle.case.up_to(min(trial.traced_case.spec.order, first_skipped - 1))
         outcome = self.case_runner.runner.isolate_failing_order(self.case_runner.place, case, outcome)
         order = min(outcome.errors)
         outcome.errors = {order: outcome.errors[order]}
@@ -127,10 +127,10 @@ class PlaceRun:
             self._follow(
                 key,
                 results,
-                FailureGroup(traced_case, Failure(results[0], trial.oracle.case, runs), len(self._history)),
+                FailureGroup(traced_case, Failure(results[0], trial.oracle.case, runs), len(self._earlier_specs)),
             )
         if not runs[-1].errors:
-            self._history.append(traced_case.spec)
+            self._earlier_specs.append(traced_case.spec)
 
     def _follow(self, key: FailureKey, results: list[Result], new: FailureGroup) -> None:
         group = self.groups.setdefault(key, new)
@@ -142,16 +142,18 @@ class PlaceRun:
             minimal = self._minimize(key, new)
             group.minimal = group.minimal or minimal
             self._errors.append((key.order, minimal))
-            self._memory.hung |= key.cause == "hang"
+            self._op_history.hung |= key.cause == "hang"
 
     def _minimize(self, key: FailureKey, group: FailureGroup) -> MinimalFailure:
         alike = [
-            c for k, c in reversed(self._memory.minimal_failures) if (k.verdict, k.cause) == (key.verdict, key.cause)
+            c
+            for k, c in reversed(self._op_history.minimal_failures)
+            if (k.verdict, k.cause) == (key.verdict, key.cause)
         ]
         if key.verdict == "error":  # those of this dtype are ruled out already, so this is another
             alike = [c for c in alike if c.spec.dtype != group.traced_case.spec.dtype]
         found = Minimizer(self.case_runner, key, group.traced_case, group.failure).minimize(
-            alike[:3], self._history[: group.position]
+            alike[:3], self._earlier_specs[: group.position]
         )
-        self._memory.minimal_failures.append((key, found))
+        self._op_history.minimal_failures.append((key, found))
         return found

@@ -1,4 +1,4 @@
-"""From a sweep as posted to its parts."""
+"""Planning a sweep: one work item for each op and dtype."""
 
 from __future__ import annotations
 
@@ -42,43 +42,48 @@ class SweepPlan:
     criteria: Criteria
     catalogue: Catalogue
 
-    def parts(self, places: Mapping[str, PlaceDescription]) -> Iterator[WorkItem]:
+    def work_items(self, places: Mapping[str, PlaceDescription]) -> Iterator[WorkItem]:
         """What was asked for by name is reported even where no place has it; the rest, only if some place does."""
-        present = [about for about in places.values() if about.available] or list(places.values())
+        present = [description for description in places.values() if description.available] or list(places.values())
         for op in self.ops or self.catalogue.all():
-            having = [about for about in present if _highest(op, about) is not None]
-            listed = any(about.ops is None or op.name in (*about.ops, *about.formulas) for about in present)
+            having = [description for description in present if _highest(op, description) is not None]
+            listed = any(
+                description.ops is None or op.name in (*description.ops, *description.formulas)
+                for description in present
+            )
             if not (having and listed) and not self.ops:
                 continue
-            offered = [dtype for dtype in op.dtypes if any(dtype in about.dtypes for about in having)]
+            offered = [dtype for dtype in op.dtypes if any(dtype in description.dtypes for description in having)]
             dtypes = [dtype for dtype in self.sweep.dtypes if dtype in op.dtypes] if self.sweep.dtypes else offered
             for dtype in dict.fromkeys(dtypes or ([] if self.sweep.dtypes else op.dtypes[:1])):
-                asked = max((_highest(op, about) or 0 for about in having), default=0)
+                asked = max((_highest(op, description) or 0 for description in having), default=0)
                 asked = asked if self.sweep.order is None else self.sweep.order
-                yield _part(op, dtype, 0 if dtype in INTEGERS else min(asked, op.max_order), places)
+                yield _work_item(op, dtype, 0 if dtype in INTEGERS else min(asked, op.max_order), places)
 
 
-def _highest(op: Op, about: PlaceDescription) -> int | None:
+def _highest(op: Op, description: PlaceDescription) -> int | None:
     if op.opaque:
-        return (about.ops or {}).get(op.name) if op.opaque in about.opaque else None
-    if about.ops is None or (op.source and about.users_code and op.name not in (*about.ops, *about.formulas)):
+        return (description.ops or {}).get(op.name) if op.opaque in description.opaque else None
+    if description.ops is None or (
+        op.source and description.users_code and op.name not in (*description.ops, *description.formulas)
+    ):
         return op.max_order  # a file cannot list an op whose formula is in another file
-    return about.ops.get(op.name)
+    return description.ops.get(op.name)
 
 
-def _part(op: Op, dtype: str, order: int, places: Mapping[str, PlaceDescription]) -> WorkItem:
+def _work_item(op: Op, dtype: str, order: int, places: Mapping[str, PlaceDescription]) -> WorkItem:
     supports: dict[Support, list[str]] = defaultdict(list)
     lacking = {}
-    for place, about in places.items():
-        highest = _highest(op, about)
-        if not about.available:
-            lacking[place] = 0, about.reason
-        elif highest is None and op.name in about.formulas:
-            continue  # it gives the formula, for another file's kernel
-        elif highest is None or dtype not in about.dtypes:
+    for place, description in places.items():
+        highest = _highest(op, description)
+        if not description.available:
+            lacking[place] = 0, description.reason
+        elif highest is None and op.name in description.formulas:
+            continue  # this file only gives the formula for another file's kernel
+        elif highest is None or dtype not in description.dtypes:
             lacking[place] = 0, f"{place} has no {op.name if highest is None else dtype}"
         else:
-            supports[Support(min(highest, order), about.attributes.get(op.name))].append(place)
+            supports[Support(min(highest, order), description.attributes.get(op.name))].append(place)
             if highest < order:
                 lacking[place] = highest + 1, f"{place} has no kernel for {op.name} above order {highest}"
     return WorkItem(op, dtype, supports, lacking, order)

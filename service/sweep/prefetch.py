@@ -25,7 +25,7 @@ from crossplace.service.comparator.oracle import Oracle
 from crossplace.service.sweep.place_run import Trial
 from crossplace.service.sweep.reference_worker import References, keep_freed_memory, references, start
 
-_BATCH = 2_000_000  # the cost of the cases that are sent to a place at once
+_BATCH = 2_000_000  # the total cost of the cases that are sent to a place at once
 _EACH = 2  # batches that a process may have waiting
 
 
@@ -66,7 +66,7 @@ def _built_in(trials: list[Trial]) -> bool:
 
 
 def _grouped(traced_cases: Iterable[TracedCase]) -> Iterator[list[Trial]]:
-    """The first is one case, which sets the place's pace and pays for whatever it compiles."""
+    """The first batch is one case, which measures the place's speed and pays for whatever it compiles."""
     trials: list[Trial] = []
     cost = _BATCH
     for traced_case, case in drawn(traced_cases):
@@ -94,11 +94,11 @@ class ReferencePool:
 
     @property
     def ready(self) -> int:
-        """How many can take work now."""
+        """The number of processes that can take work now."""
         return self._count if self._started.done() else 0
 
     def missed(self, seconds: float) -> None:
-        """Count time that they would have saved, and start them once it is enough."""
+        """Count the time that the processes would have saved, and start them once it is enough."""
         with self._lock:
             self._spent += seconds
             count = min(cores() - 1, _MOST) if device.xp is np else 0
@@ -115,7 +115,7 @@ class ReferencePool:
                 return None
 
     def close(self) -> None:
-        """They start again when they are next missed."""
+        """Stop the processes. They start again when they are next worth it."""
         with self._lock:
             if self._processes:
                 self._processes.shutdown()

@@ -21,7 +21,7 @@ def references(cases: list[Case]) -> References:
 
 
 def keep_freed_memory() -> None:
-    """glibc keeps freed blocks up to the largest that it has seen freed. Else most arrays would fault in new pages."""
+    """Make glibc keep freed blocks, so that arrays reuse pages. It keeps those up to the largest yet freed."""
     np.empty(30 * 2**20, np.uint8)  # the most that it heeds is 32 MiB: see M_MMAP_THRESHOLD in mallopt(3)
 
 

@@ -1,4 +1,4 @@
-"""One sweep, from plan to findings. The command line and the service both run this."""
+"""Running one sweep, from its plan to its findings."""
 
 from __future__ import annotations
 
@@ -10,20 +10,20 @@ from dataclasses import dataclass
 from crossplace.kernels.errors import Refused
 from crossplace.kernels.generate.planner import Planner
 from crossplace.service.check.run import CheckedJob
-from crossplace.service.check.runner import Cancelled, Runner, hand_over
+from crossplace.service.check.runner import Cancelled, Runner, yield_to_senders
 from crossplace.service.reporting.cells import Tally
 from crossplace.service.schemas.report import Result
 from crossplace.service.schemas.sweep import Progress, SweepReport
 from crossplace.service.sweep.case_runner import CaseRunner
 from crossplace.service.sweep.findings import Findings
-from crossplace.service.sweep.place_run import Memory, PlaceRun
+from crossplace.service.sweep.place_run import OpHistory, PlaceRun
 from crossplace.service.sweep.plan import SweepPlan, WorkItem
 from crossplace.service.sweep.prefetch import Batch, batches_of
 from crossplace.workers.process.pool import Places
 
 
 @dataclass(frozen=True)
-class Swept:
+class SweepResult:
     report: SweepReport
     evidence: list[CheckedJob]  # for each finding, its job with the tensors
 
@@ -35,7 +35,7 @@ def run_sweep(
     *,
     cancelled: Callable[[], bool] = lambda: False,
     progress: Callable[[SweepReport], None] = lambda report: None,
-) -> Swept:
+) -> SweepResult:
     return _Sweeper(id, plan, Runner(pool, cancelled)).run(progress)
 
 
@@ -46,19 +46,19 @@ class _Sweeper:
         with ThreadPoolExecutor(len(names)) as threads:  # places start side by side
             self._places = dict(zip(names, threads.map(runner.pool.describe, names)))
         self._case_runners = {
-            name: CaseRunner(name, about, runner, plan.criteria) for name, about in self._places.items()
+            name: CaseRunner(name, description, runner, plan.criteria) for name, description in self._places.items()
         }
-        self._memories: dict[tuple[str, str], Memory] = defaultdict(Memory)
+        self._histories: dict[tuple[str, str], OpHistory] = defaultdict(OpHistory)
         self._tally, self._findings, self._cases = Tally(), Findings(plan.sweep), 0
 
-    def run(self, progress: Callable[[SweepReport], None]) -> Swept:
-        parts = list(self._plan.parts(self._places))
-        for done, part in enumerate(parts):
-            progress(self._report(done, len(parts)))
-            self._sweep(part)
-        report = self._report(len(parts), len(parts))
+    def run(self, progress: Callable[[SweepReport], None]) -> SweepResult:
+        work_items = list(self._plan.work_items(self._places))
+        for done, item in enumerate(work_items):
+            progress(self._report(done, len(work_items)))
+            self._sweep(item)
+        report = self._report(len(work_items), len(work_items))
         report.state, report.verdict = "done", self._tally.verdict
-        return Swept(report, self._findings.evidence(self._plan.catalogue))
+        return SweepResult(report, self._findings.evidence(self._plan.catalogue))
 
     def _report(self, done: int, total: int) -> SweepReport:
         return SweepReport(
@@ -72,16 +72,16 @@ class _Sweeper:
             **self._plan.sweep.model_dump(include={"name", "labels", "effort", "seed"}),
         )
 
-    def _sweep(self, part: WorkItem) -> None:
-        sweep, lacking = self._plan.sweep, dict(part.lacking)
-        for support, places in part.supports.items():
+    def _sweep(self, item: WorkItem) -> None:
+        sweep, lacking = self._plan.sweep, dict(item.lacking)
+        for support, places in item.supports.items():
             try:
-                planner = Planner(part.op, part.dtype, support.order, support.attributes, sweep.effort, sweep.seed)
+                planner = Planner(item.op, item.dtype, support.order, support.attributes, sweep.effort, sweep.seed)
             except Refused as refusal:
                 lacking |= dict.fromkeys(places, (0, f"no case could be made: {refusal.message}"))
                 continue
             place_runs = [
-                PlaceRun(self._case_runners[place], self._tally, self._memories[part.op.name, place])
+                PlaceRun(self._case_runners[place], self._tally, self._histories[item.op.name, place])
                 for place in places
             ]
             batches = batches_of(planner.traced_cases())
@@ -92,8 +92,8 @@ class _Sweeper:
                 for group, minimal in place_run.minimal_failures():
                     self._findings.add(place_run.case_runner, group, minimal)
         for place, (first, why) in lacking.items():
-            for order in range(first, part.order + 1):
-                self._not_run(part, place, order, why)
+            for order in range(first, item.order + 1):
+                self._not_run(item, place, order, why)
 
     def _run_batch(self, place_runs: list[PlaceRun], batch: Batch, later: Iterator[Batch]) -> Batch | None:
         """While the places work, the next batch is drawn, which is returned, and the references are computed."""
@@ -101,7 +101,7 @@ class _Sweeper:
             raise Cancelled
         for place_run in place_runs:
             place_run.start(batch.trials)
-        hand_over()
+        yield_to_senders()
         following = next(later, None)
         if any(place_run.busy for place_run in place_runs):
             batch.prepare()
@@ -110,11 +110,13 @@ class _Sweeper:
         self._cases += len(batch.trials)
         return following
 
-    def _not_run(self, part: WorkItem, place: str, order: int, why: str) -> None:
-        about = self._places[place]
-        result = Result(place=place, emulated=about.emulated, order=order, tensor="", verdict="skipped", detail=why)
-        if about.broken or place in self._plan.criteria.require:
-            result.verdict, result.cause = "error", "exception" if about.broken else "required"
-            result.failed_to_start = about.failed_to_start
-            self._findings.add_absence(part.op.name, part.dtype, result)
-        self._tally.add(part.op.name, part.dtype, result)
+    def _not_run(self, item: WorkItem, place: str, order: int, why: str) -> None:
+        description = self._places[place]
+        result = Result(
+            place=place, emulated=description.emulated, order=order, tensor="", verdict="skipped", detail=why
+        )
+        if description.broken or place in self._plan.criteria.require:
+            result.verdict, result.cause = "error", "exception" if description.broken else "required"
+            result.failed_to_start = description.failed_to_start
+            self._findings.add_absence(item.op.name, item.dtype, result)
+        self._tally.add(item.op.name, item.dtype, result)

@@ -17,7 +17,7 @@ SERVE_ONE_JOB = """
 import sys
 from fastapi.testclient import TestClient
 import crossplace
-from crossplace.service.api.app import create_app
+from crossplace.service.web.app import create_app
 from crossplace.service.config import Limits
 from crossplace.service.scheduling.scheduler import Scheduler
 from crossplace.service.store.store import Store

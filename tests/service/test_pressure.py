@@ -17,11 +17,11 @@ from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import event
 
 from crossplace import Client, ServiceError
-from crossplace.service.api.app import create_app
 from crossplace.service.config import Limits
 from crossplace.service.scheduling.executor import LocalExecutor
 from crossplace.service.scheduling.scheduler import Scheduler
 from crossplace.service.store.store import Store
+from crossplace.service.web.app import create_app
 
 JOB = {"op": "tanh", "order": 0, "places": ["cpu"]}
 

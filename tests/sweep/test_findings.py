@@ -27,14 +27,14 @@ def embedding_grad(ids, w, g):
 
 def only_fault(swept):
     (fault,) = faults(swept.report.findings)
-    return fault.lead
+    return fault.primary
 
 
 def run_pytest_file(swept, kernel_file):
     """In a process that cannot import crossplace."""
-    lead = only_fault(swept)
-    plan, checked = swept.evidence[swept.report.findings.index(lead)]
-    result = next(result for result in checked.results if result.tensor == lead.tensor)
+    primary = only_fault(swept)
+    plan, checked = swept.evidence[swept.report.findings.index(primary)]
+    result = next(result for result in checked.results if result.tensor == primary.tensor)
     file = kernel_file.with_name("test_found.py")
     file.write_text(pytest_file(plan, result, str(kernel_file)), encoding="utf-8")
     code = "import sys, pytest; sys.modules['crossplace'] = None; sys.exit(pytest.main(['-q', 'test_found.py']))"
@@ -167,7 +167,7 @@ def test_a_crash_rules_out_only_the_cases_like_it(sweep):
                 __import__("ctypes").string_at(0)
             return np.where(x > 0, x, 0)
     """).report
-    crash, nan = (fault.lead for fault in faults(report.findings))
+    crash, nan = (fault.primary for fault in faults(report.findings))
     assert (crash.cause, crash.trigger, crash.smallest) == ("crash", "only when the last axis is 0", "x [0]")
     assert (nan.trigger, nan.job["inputs"]) == ("only when `x` has a NaN", {"x": ["nan"]})
     assert report.counts["error"] == 1 and report.counts["pass"] > 150
@@ -207,7 +207,7 @@ def test_a_rare_fault_does_not_hide_a_constant_one_above_it(sweep):
     source = TANH.replace("return np.tanh(x)", "return np.expm1(2 * x) / (np.expm1(2 * x) + 2)").replace(
         "g * (1", "-g * (1"
     )
-    found = [(fault.orders, fault.lead.trigger) for fault in faults(sweep(source, effort="quick").report.findings)]
+    found = [(fault.orders, fault.primary.trigger) for fault in faults(sweep(source, effort="quick").report.findings)]
     assert found == [([0], "only when `x` has large values"), ([1], "")]
 
 

@@ -35,17 +35,17 @@ def _absence(name: str) -> str | None:
 
 
 def load(name: str) -> Any:
-    """Our module for this library. One that is installed but fails to import is broken, not absent."""
+    """Import the backend for a library. One that is installed but fails to import is broken, not absent."""
     if why := _absence(name):
         raise Unavailable(why)
     for variable, value in _ENVIRONMENTS.get(name, {}).items():
         os.environ.setdefault(variable, value)
-    warnings.filterwarnings("ignore", "No ccache found|Tensor do not have 'place'")  # Paddle, about its own doings
+    warnings.filterwarnings("ignore", "No ccache found|Tensor do not have 'place'")  # these are Paddle's own
     return importlib.import_module(f"{__package__}.{name}.backend")
 
 
 def unstarted(name: str, lacks: Collection[str]) -> PlaceDescription:
-    """A framework as its package describes it. Importing one takes seconds and hundreds of megabytes."""
+    """Describe a framework from its package's metadata. Importing it takes seconds and hundreds of megabytes."""
     if why := _absence(name):
         return PlaceDescription(name, False, why)
     found = (d for published in DISTRIBUTIONS[name] for d in importlib.metadata.distributions(name=published))

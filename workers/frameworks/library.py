@@ -24,19 +24,19 @@ class Library(ABC):
 
     @abstractmethod
     def tensor(self, tensor: Tensor) -> Native:
-        """A copy on the device, in its layout if the library has strides."""
+        """Copy a tensor to the device, in its layout if the library has strides."""
 
     @abstractmethod
     def array(self, tensor: Native) -> Array:
-        """A copy on the host."""
+        """Copy a tensor to the host."""
 
     def run_orders(self, base: Function, values: Values, derivatives: Sequence[DerivativeOrder]) -> Iterator[Values]:
-        """The results of `base`, then those of each derivative above it. A gradient that is left out is None."""
+        """Yield the results of `base`, then those of each order above it. A gradient that is left out is None."""
         yield base(values)
         raise NotImplementedError("this library has no autograd")
 
     def skip_reason(self, error: BaseException) -> str | None:
-        """The reason to skip, if the error only says that there is no kernel for the case."""
+        """Give a reason to skip, if the error only says that there is no kernel for the case."""
         return first_line(error) if isinstance(error, NotImplementedError) else None
 
 
@@ -45,14 +45,14 @@ class Framework(Library):
 
     @abstractmethod
     def constant(self, tensor: Native) -> Native:
-        """The same values, through which no gradient flows."""
+        """Give the same values with no gradient flowing through them."""
 
     @abstractmethod
     def differentiate(self, step: Grad, values: Values, replay: Function) -> list[Native]:
-        """A program's `grad` node. `replay` computes `step.of` again, with these amounts added to `step.wrt`."""
+        """Run a program's `grad` node. `replay` computes `step.of` again, with these amounts added to `step.wrt`."""
 
     def watched(self, tensor: Native, *, is_input: bool) -> Native:
-        """A tensor that a later `grad` node will name in `wrt`."""
+        """Prepare a tensor that a later `grad` node will name in `wrt`."""
         return tensor
 
     def compiled(self, function: Function) -> Function:

@@ -19,7 +19,7 @@ Steps = Sequence[Apply | Grad]
 
 
 def adapters_of(name: str) -> dict[str, Callable[..., Any]]:
-    """The functions in `NAME/ops/` that are named after an op."""
+    """Find the functions in `NAME/ops/` that are named after an op."""
     package = importlib.import_module(f"{__package__}.{name}.ops")
     files = [importlib.import_module(f"{package.__name__}.{f.name}") for f in pkgutil.iter_modules(package.__path__)]
     return {op: getattr(file, op) for file in files for op in built_in() if hasattr(file, op)}
@@ -86,7 +86,7 @@ class _Interpreter:
 
 
 def _leading_to(steps: Steps, grad: Grad) -> Steps:
-    """The steps that a `grad` node's `of` comes from."""
+    """Find the steps that a `grad` node's `of` depends on."""
     needed, found = set(grad.of), []
     for step in reversed(steps):
         if needed.intersection(step.outputs):

@@ -15,7 +15,7 @@ class Tape(Framework):
 
     @abstractmethod
     def tracked(self, tensor: Native) -> Native:
-        """The same memory as a leaf that wants a gradient."""
+        """Give a leaf that shares the tensor's memory and requires a gradient."""
 
     @abstractmethod
     def filled(self, like: Native, value: float) -> Native: ...

@@ -1,4 +1,4 @@
-"""The catalogue's attributes in the terms that frameworks share. Nothing here computes a value."""
+"""Translating the catalogue's attributes into the forms that frameworks share. Nothing here computes a value."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from crossplace.kernels.ops._windows import sides_of
 from crossplace.kernels.ops.arithmetic import lined_up
 from crossplace.workers.frameworks.library import Native
 
-Axes = int | tuple[int, ...] | None
+AxisOrAxes = int | tuple[int, ...] | None
 
 
 def only_if(supported: object, lack: str) -> None:
@@ -20,7 +20,7 @@ def only_if(supported: object, lack: str) -> None:
 
 
 def shaped(x: Native, shape: Sequence[int]) -> Native:
-    """x itself where it has the shape already, so that it keeps its layout and gains no step."""
+    """Return x itself if it has the shape already, so that it keeps its layout and gains no step."""
     return x if tuple(x.shape) == tuple(shape) else x.reshape(list(shape))
 
 
@@ -59,7 +59,7 @@ def flat_shape(x: Native, axis: int) -> list[int]:
 
 
 def new_shape(x: Native, shape: Shape) -> list[int]:
-    """With each 0 that stands for an old size written out."""
+    """Write out each 0 that stands for an old size."""
     return [x.shape[i] if n == 0 and math.prod(x.shape) and i < x.ndim else n for i, n in enumerate(shape)]
 
 

@@ -21,14 +21,14 @@ SUFFIXES = ("", "_grad", "_double_grad", "_triple_grad")
 
 
 @dataclass(frozen=True)
-class Call:
+class KernelCall:
     function: Any
     step: Apply
     attrs: Attrs  # with those that follow from the shapes written out
     order: int
     dtype: str
     arguments: dict[str, Tensor]  # in the function's order
-    results: dict[str, Shape]  # likewise
+    results: dict[str, Shape]  # in the function's order
 
 
 @dataclass
@@ -51,10 +51,10 @@ def calling_convention(case: Case, order: int) -> tuple[dict[str, Tensor], dict[
 class KernelPlace(Place):
     @abstractmethod
     def lookup(self, name: str) -> Any:
-        """The function of this name, or None."""
+        """Find the function of this name, or return None."""
 
     @abstractmethod
-    def call(self, call: Call) -> Answer: ...
+    def call(self, call: KernelCall) -> Answer: ...
 
     def function(self, op: Op, order: int) -> Any:
         found = (self.lookup(name + SUFFIXES[order]) for name in (op.name, *op.aliases))
@@ -78,7 +78,7 @@ class KernelPlace(Place):
                     raise NotImplementedError(f"the file has no kernel {step.op.name}{SUFFIXES[order]}")
                 attrs = case.program.explicit_attrs()
                 self._run_order(
-                    Call(function, step, attrs, order, case.dtype, *calling_convention(case, order)), outcome
+                    KernelCall(function, step, attrs, order, case.dtype, *calling_convention(case, order)), outcome
                 )
             except NotImplementedError as error:
                 outcome.skipped[order] = str(error) or "not implemented"
@@ -87,7 +87,7 @@ class KernelPlace(Place):
         outcome.tensors = {name: value for name, value in outcome.tensors.items() if name in case.traced.results}
         return outcome
 
-    def _run_order(self, call: Call, outcome: Outcome) -> None:
+    def _run_order(self, call: KernelCall, outcome: Outcome) -> None:
         answer = self.call(call)
         if len(answer.results) != len(call.results):
             name, wanted = call.step.op.name + SUFFIXES[call.order], ", ".join(call.results)

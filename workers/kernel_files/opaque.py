@@ -12,7 +12,7 @@ from crossplace.kernels.opaque_kernel import OpaqueKernel
 
 
 def opaque_kernels(names: Mapping[str, Any], source: tuple[str, str], dtypes: Sequence[str]) -> Iterator[OpaqueKernel]:
-    """NAME is one if NAME_grad takes the same inputs by the same names, then a cotangent. Helpers seldom do."""
+    """NAME is a kernel if NAME_grad takes the same inputs, then a cotangent. A helper function seldom does."""
     fine = tuple(dtype for dtype in ("float32", "float64") if dtype in dtypes)
     for name, function in names.items():
         gradient = names.get(f"{name}_grad")

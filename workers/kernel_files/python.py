@@ -25,7 +25,7 @@ from crossplace.workers.frameworks.installed import DISTRIBUTIONS, load
 from crossplace.workers.frameworks.library import Library, Values
 from crossplace.workers.frameworks.numpy.backend import NumPy
 from crossplace.workers.frameworks.orders import changed, run_orders
-from crossplace.workers.kernel_files.base import SUFFIXES, Answer, Call, KernelPlace, calling_convention
+from crossplace.workers.kernel_files.base import SUFFIXES, Answer, KernelCall, KernelPlace, calling_convention
 from crossplace.workers.kernel_files.opaque import opaque_kernels
 from crossplace.workers.place import Outcome, Place, PlaceDescription
 
@@ -52,17 +52,19 @@ class KernelFile(KernelPlace):
         for op in self.candidates:
             if functions := [function for order in range(4) if (function := self.function(op, order))]:
                 attributes[op.name] = frozenset(name for f in functions for name in attribute_parameters(f, op))
-        about = super().describe(name)
-        return dataclasses.replace(about, attributes=attributes, formulas=tuple(self.formulas), opaque=self.opaque)
+        description = super().describe(name)
+        return dataclasses.replace(
+            description, attributes=attributes, formulas=tuple(self.formulas), opaque=self.opaque
+        )
 
     def lookup(self, name: str) -> Callable[..., Any] | None:
-        """A formula under `@crossplace.op` is the truth and no kernel; its kernel is NAME_forward."""
+        """A function under `@crossplace.op` is a formula and not a kernel. Its kernel is NAME_forward."""
         found = [self.names.get(spelling) for spelling in (name, f"{name}_forward")]
         if isinstance(found[0], _HELPERS) and "_grad" not in name and f"{name}_grad" not in self.names:
             del found[0]
         return next((f for f in found if callable(f) and not hasattr(f, "declared_op")), None)
 
-    def call(self, call: Call) -> Answer:
+    def call(self, call: KernelCall) -> Answer:
         attrs, library = named_attrs(call), self.library
         tensors = {name: library.tensor(tensor) for name, tensor in call.arguments.items()}
         parts = _parts(call.function(*tensors.values(), **attrs))
@@ -86,7 +88,7 @@ class KernelFile(KernelPlace):
             outcome.skipped |= dict.fromkeys(supplied, why)
         elif supplied:
             function, attrs = self.function(step.op, first), case.program.explicit_attrs()
-            call = Call(function, step, attrs, first, case.dtype, *calling_convention(case, first))
+            call = KernelCall(function, step, attrs, first, case.dtype, *calling_convention(case, first))
 
             def base(values: Values) -> Values:
                 returned = function(*(values[name] for name in call.arguments), **named_attrs(call))
@@ -121,14 +123,14 @@ def _library(arrays: object, device: object) -> tuple[str, Library]:
 
 
 def attribute_parameters(function: Callable[..., Any], op: Op) -> dict[str, str]:
-    """The attributes that a function's signature names, each with its parameter."""
+    """Map each attribute that a function's signature names to its parameter."""
     parameters = inspect.signature(function).parameters
     if any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
         return {name: name for name in op.attributes}
     return {found: name for name in parameters if (found := op.spelling(name, list(op.attributes)))}
 
 
-def named_attrs(call: Call) -> dict[str, Any]:
+def named_attrs(call: KernelCall) -> dict[str, Any]:
     """A function gets only the cases in which the attributes that it does not name have their defaults."""
     op = call.step.op
     named = attribute_parameters(call.function, op)

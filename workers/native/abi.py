@@ -41,17 +41,17 @@ class DLTensor(Structure):
     )
 
 
-class Attribute(Structure):
+class CAttribute(Structure):
     _fields_ = (("name", c_char_p), ("text", c_char_p), ("values", POINTER(c_double)), ("count", c_int32))
 
 
-class Frame(Structure):
-    """cp_call."""
+class CallFrame(Structure):
+    """This is `cp_call`."""
 
     _fields_ = (
         ("inputs", POINTER(DLTensor)),
         ("outputs", POINTER(DLTensor)),
-        ("attrs", POINTER(Attribute)),
+        ("attrs", POINTER(CAttribute)),
         ("num_in", c_int32),
         ("num_out", c_int32),
         ("num_attrs", c_int32),
@@ -71,12 +71,12 @@ def tensor(address: int, device: int, dtype: str, shape: Shape, strides: Shape) 
     return DLTensor(address, device, 0, len(shape), *kind, _array(c_int64, shape), _array(c_int64, strides), 0)
 
 
-def attribute(name: str, value: Any) -> Attribute:
+def attribute(name: str, value: Any) -> CAttribute:
     numbers = () if value is None or isinstance(value, str) else value if isinstance(value, tuple) else (value,)
     text = value if isinstance(value, str) else ""
-    return Attribute(name.encode(), text.encode(), _array(c_double, numbers), len(numbers))
+    return CAttribute(name.encode(), text.encode(), _array(c_double, numbers), len(numbers))
 
 
-def frame(inputs: list[DLTensor], outputs: list[DLTensor], attrs: list[Attribute]) -> Frame:
-    arrays = _array(DLTensor, inputs), _array(DLTensor, outputs), _array(Attribute, attrs)
-    return Frame(*arrays, *map(len, arrays))
+def frame(inputs: list[DLTensor], outputs: list[DLTensor], attrs: list[CAttribute]) -> CallFrame:
+    arrays = _array(DLTensor, inputs), _array(DLTensor, outputs), _array(CAttribute, attrs)
+    return CallFrame(*arrays, *map(len, arrays))

@@ -19,7 +19,7 @@ _POISON = {2: 0x7FDA, 4: 0x7FDA5A5A, 8: 0x7FFA5A5A5A5A5A5A}
 
 
 class Fenced:
-    """Bits between two fences, in this process's memory or, given CuPy, the GPU's."""
+    """A buffer with a guard zone on each side, in this process's memory or, given CuPy, the GPU's."""
 
     def __init__(self, size: int, dtype: str, cupy: ModuleType | None, filler: int, content: Array = None) -> None:
         self.dtype, self.cupy, self.filler = dtype, cupy, filler
@@ -36,7 +36,7 @@ class Fenced:
         return abi.tensor(self.address, abi.CUDA if self.cupy else abi.CPU, self.dtype, shape, strides)
 
     def read(self) -> tuple[Array, int, int]:
-        """The bits, and how many elements were written before and after them."""
+        """Give the bits, and how many elements were written before and after them."""
         bits = self.cupy.asnumpy(self.memory) if self.cupy else self.memory
         before, after = (int((fence != self.filler).sum()) for fence in (bits[: self.start], bits[self.end :]))
         return bits[self.start : self.end], before, after
@@ -62,7 +62,7 @@ class Output:
         self.tensor = self._fenced.describe(shape, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
 
     def collect(self) -> tuple[Array, tuple[str, str] | None]:
-        """The result, and the cause and detail of a fault in how it was written."""
+        """Give the result, with the cause and detail of any fault in how it was written."""
         bits, before, after = self._fenced.read()
         values = bits.view(numpy_dtype(self._fenced.dtype)).reshape(self._shape)
         if before or after:

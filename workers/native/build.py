@@ -32,7 +32,7 @@ class Built(NamedTuple):
 
 
 def find_compiler(language: Language) -> Compiler:
-    """Raises Unavailable, with how to get one."""
+    """Find a compiler, or raise Unavailable with how to get one."""
     chosen, *rest = shlex.split(os.environ.get(language.variable, "")) or [""]
     wheels = Path(sysconfig.get_path("platlib")).glob("nvidia/cu*/bin")
     folders = [*os.get_exec_path(), f"{os.environ.get('CUDA_HOME', '/usr/local/cuda')}/bin", *map(str, wheels)]

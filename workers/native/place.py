@@ -12,7 +12,7 @@ from crossplace.kernels.catalogue import built_in
 from crossplace.kernels.dtypes import FLOATS, INTEGERS
 from crossplace.kernels.errors import unknown
 from crossplace.workers.gpu import open_gpu
-from crossplace.workers.kernel_files.base import Answer, Call, KernelPlace
+from crossplace.workers.kernel_files.base import Answer, KernelCall, KernelPlace
 from crossplace.workers.native import abi, sources
 from crossplace.workers.native.buffers import Input, Output
 from crossplace.workers.native.build import build
@@ -55,7 +55,7 @@ class NativePlace(KernelPlace):
                 return Kernel(spelling, signature[1:], getattr(self.library, f"crossplace_kernel_{spelling}"))
         return None
 
-    def call(self, call: Call) -> Answer:
+    def call(self, call: KernelCall) -> Answer:
         attrs = _listed_attrs(call)
         inputs = {name: Input(tensor, self.cupy) for name, tensor in call.arguments.items()}
         outputs = {name: Output(shape, call.dtype, self.cupy) for name, shape in call.results.items()}
@@ -79,7 +79,7 @@ class NativePlace(KernelPlace):
         )
 
 
-def _listed_attrs(call: Call) -> list[abi.Attribute]:
+def _listed_attrs(call: KernelCall) -> list[abi.CAttribute]:
     kernel, op = call.function, call.step.op
     listed = {}
     for typed in kernel.attributes:

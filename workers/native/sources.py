@@ -46,7 +46,7 @@ def language_of(source: Path) -> Language:
 
 
 def flag_lines(source: Path) -> list[str]:
-    """Those of the file's own comments, then the environment's, which so have the last word."""
+    """Give the flags in the file's comments, then the environment's, which so take precedence."""
     in_file = _FLAGS.findall(source.read_bytes().removeprefix(b"\xef\xbb\xbf"))
     return [*map(os.fsdecode, in_file), os.environ.get(language_of(source).flags_variable, "")]
 
@@ -56,7 +56,7 @@ def extra_flags(source: Path) -> list[str]:
 
 
 def digest(source: Path) -> str:
-    """Of the file, its flags, the files that they name and its local headers. Quick enough to ask before each run."""
+    """Hash the file, its flags, the files that they name and its local headers. This is done before each run."""
     try:
         flags = extra_flags(source)
     except ValueError:  # an open quotation mark, which compiling will report
@@ -65,7 +65,7 @@ def digest(source: Path) -> str:
     folders = [INCLUDE, *filter(os.path.isdir, named)]
     files = [source, *filter(os.path.isfile, named)]
     total = hashlib.sha256(repr(flags).encode())
-    for file in files:  # which grows
+    for file in files:  # the list grows as headers are found
         content = file.read_bytes()
         total.update(hashlib.sha256(content).digest())
         for header in map(os.fsdecode, _INCLUDES.findall(content)):

@@ -39,12 +39,12 @@ class Mode(NamedTuple):
 
 
 class EmulatedPlace(FormulaPlace):
-    """Rounds as a device does, on the CPU. It adds no noise."""
+    """This place rounds as a device does, on the CPU. It adds no noise."""
 
     emulated = True
 
     def __init__(self, device: str, modes: Mapping[str, Mode], mode: str, *, float64: bool = False) -> None:
-        """With no `mode`, the first of `modes`."""
+        """With no `mode`, the first of `modes` is used."""
         mode = mode or next(iter(modes))
         super().__init__(modes[mode].arithmetic)
         self.relaxation = modes[mode].relaxation

@@ -41,28 +41,28 @@ def prepare(position: ctypes.c_int, pid: ctypes.c_int | None = None) -> None:
 
 
 @cache
-def _opened(address: PlaceSpec, version: str) -> tuple[Place | None, PlaceDescription]:
+def _opened(spec: PlaceSpec, version: str) -> tuple[Place | None, PlaceDescription]:
     try:
-        place = OtherInterpreter(address, address.python, version) if address.python else address.open(version)
+        place = OtherInterpreter(spec, spec.python, version) if spec.python else spec.open(version)
     except Unavailable as absence:
-        return None, PlaceDescription(address.name, False, str(absence))
+        return None, PlaceDescription(spec.name, False, str(absence))
     except (Exception, SystemExit) as error:
-        return None, PlaceDescription.of_failed_start(address.name, f"it fails to start: {format_exception(error)}")
-    return place, place.describe(address.name)
+        return None, PlaceDescription.of_failed_start(spec.name, f"it fails to start: {format_exception(error)}")
+    return place, place.describe(spec.name)
 
 
-def describe(address: PlaceSpec, version: str) -> PlaceDescription:
-    return _opened(address, version)[1]
+def describe(spec: PlaceSpec, version: str) -> PlaceDescription:
+    return _opened(spec, version)[1]
 
 
-def run_all(address: PlaceSpec, version: str, cases: Sequence[Case], time_limit: float) -> list[Outcome]:
-    """Stops after the first error. An alarm, which no handler catches, ends the process if a case hangs."""
-    _opened(address, version)  # before the clock starts, in a process that replaces a crashed one
+def run_all(spec: PlaceSpec, version: str, cases: Sequence[Case], time_limit: float) -> list[Outcome]:
+    """Run cases up to the first error. An alarm, which no handler catches, ends the process if a case hangs."""
+    _opened(spec, version)  # before the clock starts, in a process that replaces a crashed one
     outcomes: list[Outcome] = []
     for _position.value, case in enumerate(cases):
         started = time.perf_counter()
         signal.setitimer(signal.ITIMER_REAL, time_limit)
-        outcomes.append(_run(address, version, case))
+        outcomes.append(_run(spec, version, case))
         signal.setitimer(signal.ITIMER_REAL, 0)
         outcomes[-1].seconds = time.perf_counter() - started
         if outcomes[-1].errors:
@@ -72,13 +72,13 @@ def run_all(address: PlaceSpec, version: str, cases: Sequence[Case], time_limit:
     return outcomes
 
 
-def _run(address: PlaceSpec, version: str, case: Case) -> Outcome:
-    place, about = _opened(address, version)
+def _run(spec: PlaceSpec, version: str, case: Case) -> Outcome:
+    place, description = _opened(spec, version)
     if place is None:
         return Outcome()
     if case.dtype not in place.dtypes:
-        return Outcome().skip(0, f"{address.name} has no {case.dtype}")
-    if case.program.opaque and not about.opaque:
+        return Outcome().skip(0, f"{spec.name} has no {case.dtype}")
+    if case.program.opaque and not description.opaque:
         return Outcome().skip(0, "this op has no formula, so only its own kernel file can run it")
     try:
         return place.run(case)
@@ -91,11 +91,11 @@ def _run(address: PlaceSpec, version: str, case: Case) -> Outcome:
 def serve(questions: BufferedReader, answers: BufferedWriter) -> None:
     """Run in another interpreter: describe the place, then answer cases until the pipe closes."""
     prepare(ctypes.c_int())
-    address, version = pickle.load(questions)
-    answer: PlaceDescription | Outcome = describe(address, version)
+    spec, version = pickle.load(questions)
+    answer: PlaceDescription | Outcome = describe(spec, version)
     while True:
         pickle.dump(answer, answers)
         answers.flush()
         if not questions.peek(1):
             return
-        (answer,) = run_all(address, version, [pickle.load(questions)], 0)  # the parent enforces the time limit
+        (answer,) = run_all(spec, version, [pickle.load(questions)], 0)  # the parent enforces the time limit

@@ -27,9 +27,9 @@ class MemoryWatch:
         """Wait for the call, unless the process passes the limit."""
         while not wait([call], max(0, self._due - time.monotonic())).done and not call.cancelled():
             self._due = time.monotonic() + _PERIOD
-            with suppress(psutil.Error):  # it has not started, or has just ended
+            with suppress(psutil.Error):  # the process has not started, or has just ended
                 process = psutil.Process(pid.value)
-                ours = process.ppid() == os.getpid()  # a dead one's number may have been given out again
+                ours = process.ppid() == os.getpid()  # the id of a dead process may have been reused
                 if ours and self._resident(process) > self.limit:
                     process.kill()
                     return True

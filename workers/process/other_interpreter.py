@@ -42,7 +42,7 @@ _NEEDS = "Python 3.11 or later with annotated-types, ml-dtypes, numpy and scipy"
 
 
 class OtherInterpreter(Place):
-    def __init__(self, address: PlaceSpec, python: str, version: str) -> None:
+    def __init__(self, spec: PlaceSpec, python: str, version: str) -> None:
         (answers, their_answers), (their_questions, questions) = os.pipe(), os.pipe()
         package, theirs = str(sys.modules["crossplace"].__file__), (their_answers, their_questions)
         self._process = subprocess.Popen(
@@ -55,15 +55,17 @@ class OtherInterpreter(Place):
             their_answers
         )  # the other stays open, so that writing to an interpreter that has exited breaks no pipe
         self._questions, self._answers = os.fdopen(questions, "wb"), os.fdopen(answers, "rb")
-        about = self._ask((PlaceSpec(address.built_in or address.name, address.path), version))
-        if isinstance(about, str):
-            raise ImportError(f"{about}: {python} must be {_NEEDS}")
+        description = self._ask((PlaceSpec(spec.built_in or spec.name, spec.path), version))
+        if isinstance(description, str):
+            raise ImportError(f"{description}: {python} must be {_NEEDS}")
         os.close(their_questions)
-        self._about: PlaceDescription = dataclasses.replace(about, ran=about.ran | {"interpreter": python})
-        self.dtypes = about.dtypes
+        self._description: PlaceDescription = dataclasses.replace(
+            description, ran=description.ran | {"interpreter": python}
+        )
+        self.dtypes = description.dtypes
 
     def describe(self, name: str) -> PlaceDescription:
-        return dataclasses.replace(self._about, name=name)
+        return dataclasses.replace(self._description, name=name)
 
     def run(self, case: Case) -> Outcome:
         outcome: Outcome = self._ask(case)

@@ -31,7 +31,7 @@ class Places(Protocol):
 
     def describe(self, name: str) -> PlaceDescription: ...
 
-    def submit(self, name: str, cases: Sequence[Case], terms: RunOptions) -> Future[list[Outcome]]:
+    def submit(self, name: str, cases: Sequence[Case], options: RunOptions) -> Future[list[Outcome]]:
         """Run cases in order, in one process, up to the first that has an error, which is an outcome too."""
 
 
@@ -50,21 +50,21 @@ class Pool:
         formulas: Sequence[Provider] = (),
     ) -> None:
         self.time_limit, self._memory_limit = time_limit, memory_limit
-        self._addresses: dict[str, PlaceSpec] = {}
+        self._specs: dict[str, PlaceSpec] = {}
         self._supervisors: dict[str, Supervisor] = {}
         self._probes: dict[str, Probe] = {}
         self._lock = threading.Lock()
         for argument in places:
             with within("--place"):
-                address = parse_place(argument)
-            if self._addresses.setdefault(address.name, address) != address:
-                what, fix = ("interpreters", "put NAME= before one") if address.python else ("files", "rename one")
-                raise Refused("--place", f"two {what} would both be the place {address.name!r}: {fix}")
+                spec = parse_place(argument)
+            if self._specs.setdefault(spec.name, spec) != spec:
+                what, fix = ("interpreters", "put NAME= before one") if spec.python else ("files", "rename one")
+                raise Refused("--place", f"two {what} would both be the place {spec.name!r}: {fix}")
         self.catalogue = Catalogue([*formulas, self._custom_ops])
 
     @property
     def given(self) -> list[str]:
-        return list(self._addresses)
+        return list(self._specs)
 
     @property
     def defaults(self) -> list[str]:
@@ -77,35 +77,35 @@ class Pool:
     def describe(self, name: str) -> PlaceDescription:
         return self._supervisor(name).describe()
 
-    def submit(self, name: str, cases: Sequence[Case], terms: RunOptions) -> Future[list[Outcome]]:
-        return self._supervisor(name).submit(cases, terms)
+    def submit(self, name: str, cases: Sequence[Case], options: RunOptions) -> Future[list[Outcome]]:
+        return self._supervisor(name).submit(cases, options)
 
     def glance(self, name: str) -> PlaceDescription:
-        """For a listing: a framework that has not run yet is not started."""
+        """Describe a place for a listing, without starting a framework that has not run yet."""
         return self._supervisor(name).glance()
 
     def argument_of(self, name: str) -> str | None:
         """The `--place` argument of a place that its name alone does not reach."""
-        address = self._addresses.get(name, PlaceSpec(name))
-        return f"{name}={address.path or address.built_in}@{address.python}" if address.python else address.path
+        spec = self._specs.get(name, PlaceSpec(name))
+        return f"{name}={spec.path or spec.built_in}@{spec.python}" if spec.python else spec.path
 
     def path_of(self, name: str) -> str | None:
         """The kernel file behind a place."""
-        return self._addresses[name].path if name in self._addresses else None
+        return self._specs[name].path if name in self._specs else None
 
     def _custom_ops(self) -> Iterator[Op]:
-        """Those of the kernel files as they are now. A file is loaded here only if it declares a formula."""
+        """Give the ops of the kernel files as they are now. A file is loaded here only if it declares a formula."""
         for name in self.given:
             if path := self.path_of(name):
-                about = self.describe(name)
-                if about.formulas:
-                    yield from ops_of_file(path, about.ran["sha256"]).values()
-                for signature in about.opaque:
+                description = self.describe(name)
+                if description.formulas:
+                    yield from ops_of_file(path, description.ran["sha256"]).values()
+                for signature in description.opaque:
                     yield opaque_op(signature, self._prober(name))
 
     def _prober(self, name: str) -> Probe:
         def probe(case: Case) -> Array:
-            (outcome,) = self.submit(name, [case], RunOptions(survives=True)).result()
+            (outcome,) = self.submit(name, [case], RunOptions(restart_on_error=False)).result()
             if outcome.ending == "exception" and (why := outcome.errors.get(0) or outcome.skipped.get(0)):
                 raise Refused("inputs", f"{name} does not take these shapes: {why}")
             return outcome.tensors.get("out")
@@ -115,8 +115,8 @@ class Pool:
     def _supervisor(self, name: str) -> Supervisor:
         with self._lock:
             if name not in self._supervisors:
-                address = self._addresses.get(name, PlaceSpec(name))
-                self._supervisors[name] = Supervisor(address, self.time_limit, self._memory_limit)
+                spec = self._specs.get(name, PlaceSpec(name))
+                self._supervisors[name] = Supervisor(spec, self.time_limit, self._memory_limit)
             return self._supervisors[name]
 
     def close(self) -> None:

@@ -77,7 +77,7 @@ def check_smallest_case(sweep_id: RunId, number: int, service: Service) -> Respo
     """A sweep stores its findings' jobs when it ends. Until then, or if it is cancelled, each can be run by itself."""
     sweep = stored_sweep(service, sweep_id, with_cells=False)
     for fault in faults(finding for finding in sweep.findings if finding.fault == number):
-        return _see(f"/jobs/{_start(service, 'job', fault.lead.job)}")
+        return _see(f"/jobs/{_start(service, 'job', fault.primary.job)}")
     raise HTTPException(404, f"the sweep has no fault {number}.")
 
 

@@ -12,7 +12,7 @@ from crossplace.service.api.dependencies import Service
 from crossplace.service.dashboard.history import History, onsets
 from crossplace.service.dashboard.matrix import Matrix, MatrixFilter
 from crossplace.service.dashboard.rendering import page
-from crossplace.service.reporting.cells import badness
+from crossplace.service.reporting.cells import severity_and_ratio
 from crossplace.service.reporting.regressions import HEADINGS
 from crossplace.service.scheduling.place_listing import list_places
 from crossplace.service.schemas.job import DTYPES, DTypeName, Name, Order
@@ -38,7 +38,7 @@ def matrix_page(request: Request, wanted: Annotated[MatrixFilter, Query()], serv
     if wanted.label and "=" not in wanted.label:
         raise Refused("label", "write the label as key=value, such as commit=4f2a.")
     store = service.store
-    live = store.runs.busy()  # read first, so that a page which is not live has everything
+    live = store.runs.busy()  # this is read first, so that a page which is not live has everything
     sweeping = store.sweeps.page(RunFilter(state="running")).sweeps
     cells = store.cells.standing(wanted.label, place=wanted.place, dtype=wanted.dtype, order=wanted.order)
     matrix = Matrix.of(cells, service.executor.catalogue, service.executor.defaults, wanted)
@@ -50,7 +50,7 @@ def matrix_page(request: Request, wanted: Annotated[MatrixFilter, Query()], serv
 @router.get("/history")
 def history_page(request: Request, wanted: Annotated[HistoryFilter, Query()], service: Service) -> Response:
     cells, where = service.store.cells, wanted.model_dump()
-    standing = sorted(cells.standing(**where), key=badness, reverse=True)
+    standing = sorted(cells.standing(**where), key=severity_and_ratio, reverse=True)
     history = History.of(cells.history(_RUNS_IN_HISTORY, **where))
     return page(
         request,

@@ -24,13 +24,13 @@ _SPELT_OUT = 20_000  # bytes of a request, in a curl command
 @router.get("/jobs")
 def jobs_page(request: Request, wanted: Wanted, service: Service) -> Response:
     found = service.store.jobs.page(wanted)
-    return page(request, "jobs.html", live=_under_way(found.jobs), found=found, wanted=wanted)
+    return page(request, "jobs.html", live=_any_unfinished(found.jobs), found=found, wanted=wanted)
 
 
 @router.get("/sweeps")
 def sweeps_page(request: Request, wanted: Wanted, service: Service) -> Response:
     found = service.store.sweeps.page(wanted)
-    return page(request, "sweeps.html", live=_under_way(found.sweeps), found=found, wanted=wanted)
+    return page(request, "sweeps.html", live=_any_unfinished(found.sweeps), found=found, wanted=wanted)
 
 
 @router.get("/jobs/{job_id}")
@@ -46,7 +46,7 @@ def job_page(
     return page(
         request,
         "job.html",
-        live=_under_way([job.report]),
+        live=_any_unfinished([job.report]),
         job=job,
         listing=service.store.jobs.listing(job_id),
         shown=job.close_ups(place, tensor)[:1],
@@ -61,7 +61,7 @@ def sweep_page(request: Request, sweep_id: RunId, service: Service) -> Response:
     return page(
         request,
         "sweep.html",
-        live=_under_way([sweep]),
+        live=_any_unfinished([sweep]),
         sweep=sweep,
         listing=service.store.sweeps.listing(sweep_id),
         faults=faults(sweep.findings),
@@ -70,7 +70,7 @@ def sweep_page(request: Request, sweep_id: RunId, service: Service) -> Response:
     )
 
 
-def _under_way(runs: Iterable[RunSummary | AnyReport]) -> bool:
+def _any_unfinished(runs: Iterable[RunSummary | AnyReport]) -> bool:
     return any(run.state in ("queued", "running") for run in runs)
 
 

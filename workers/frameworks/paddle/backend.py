@@ -86,7 +86,7 @@ class StaticPaddle(Paddle):
         self.ran["mode"] = "static"
 
     def run_orders(self, base: Function, values: Values, derivatives: Sequence[DerivativeOrder]) -> Iterator[Values]:
-        """A graph for each order, so that one that cannot be built costs none of those below."""
+        """Build a graph for each order, so that one that cannot be built does not lose those below."""
         eagerly = super().run_orders(base, values, derivatives)
         feed = {name: _as_paddle(np.array(self.array(value), order="C")) for name, value in values.items()}
         for order in range(len(derivatives) + 1):

@@ -6,24 +6,24 @@ import jax
 import jax.numpy as jnp
 
 from crossplace.workers.frameworks.library import Native
-from crossplace.workers.frameworks.translate import Axes
+from crossplace.workers.frameworks.translate import AxisOrAxes
 
 cumsum, softmax, log_softmax = jnp.cumsum, jax.nn.softmax, jax.nn.log_softmax
 
 
-def sum(x: Native, *, axis: Axes, keepdim: bool) -> Native:
+def sum(x: Native, *, axis: AxisOrAxes, keepdim: bool) -> Native:
     return jnp.sum(x, axis, keepdims=keepdim)
 
 
-def mean(x: Native, *, axis: Axes, keepdim: bool) -> Native:
+def mean(x: Native, *, axis: AxisOrAxes, keepdim: bool) -> Native:
     return jnp.mean(x, axis, keepdims=keepdim)
 
 
-def max(x: Native, *, axis: Axes, keepdim: bool) -> Native:
+def max(x: Native, *, axis: AxisOrAxes, keepdim: bool) -> Native:
     return jnp.max(x, axis, keepdims=keepdim)
 
 
-def logsumexp(x: Native, *, axis: Axes, keepdim: bool) -> Native:
+def logsumexp(x: Native, *, axis: AxisOrAxes, keepdim: bool) -> Native:
     return jax.nn.logsumexp(x, axis, keepdims=keepdim)
 
 

@@ -6,22 +6,22 @@ import paddle
 from paddle.nn import functional
 
 from crossplace.workers.frameworks.library import Native
-from crossplace.workers.frameworks.translate import Axes
+from crossplace.workers.frameworks.translate import AxisOrAxes
 
 
-def sum(x: Native, *, axis: Axes, keepdim: bool) -> Native:
+def sum(x: Native, *, axis: AxisOrAxes, keepdim: bool) -> Native:
     return paddle.sum(x, axis=axis, keepdim=keepdim)
 
 
-def mean(x: Native, *, axis: Axes, keepdim: bool) -> Native:
+def mean(x: Native, *, axis: AxisOrAxes, keepdim: bool) -> Native:
     return paddle.mean(x, axis=axis, keepdim=keepdim)
 
 
-def max(x: Native, *, axis: Axes, keepdim: bool) -> Native:
+def max(x: Native, *, axis: AxisOrAxes, keepdim: bool) -> Native:
     return paddle.amax(x, axis=axis, keepdim=keepdim)  # `max` gives every tie the whole gradient
 
 
-def logsumexp(x: Native, *, axis: Axes, keepdim: bool) -> Native:
+def logsumexp(x: Native, *, axis: AxisOrAxes, keepdim: bool) -> Native:
     return paddle.logsumexp(x, axis=axis, keepdim=keepdim)
 
 

@@ -5,22 +5,22 @@ from __future__ import annotations
 import torch
 
 from crossplace.workers.frameworks.library import Native
-from crossplace.workers.frameworks.translate import Axes
+from crossplace.workers.frameworks.translate import AxisOrAxes
 
 
-def sum(x: Native, *, axis: Axes, keepdim: bool) -> Native:
+def sum(x: Native, *, axis: AxisOrAxes, keepdim: bool) -> Native:
     return torch.sum(x, axis, keepdim)
 
 
-def mean(x: Native, *, axis: Axes, keepdim: bool) -> Native:
+def mean(x: Native, *, axis: AxisOrAxes, keepdim: bool) -> Native:
     return torch.mean(x, axis, keepdim)
 
 
-def max(x: Native, *, axis: Axes, keepdim: bool) -> Native:
+def max(x: Native, *, axis: AxisOrAxes, keepdim: bool) -> Native:
     return torch.amax(x, _listed(x, axis), keepdim)
 
 
-def logsumexp(x: Native, *, axis: Axes, keepdim: bool) -> Native:
+def logsumexp(x: Native, *, axis: AxisOrAxes, keepdim: bool) -> Native:
     return torch.logsumexp(x, _listed(x, axis), keepdim) if x.ndim else torch.logsumexp(x, 0)
 
 
@@ -36,5 +36,5 @@ def log_softmax(x: Native, *, axis: int) -> Native:
     return torch.log_softmax(x, axis)
 
 
-def _listed(x: Native, axis: Axes) -> Axes:
+def _listed(x: Native, axis: AxisOrAxes) -> AxisOrAxes:
     return tuple(range(x.ndim)) if axis is None else axis

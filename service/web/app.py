@@ -14,14 +14,14 @@ from pydantic.json_schema import models_json_schema
 
 from crossplace.service.api import compare, downloads, jobs, meta, sweeps
 from crossplace.service.api.auth import Access
-from crossplace.service.api.errors import answer_problems
-from crossplace.service.api.middleware import RequestMiddleware
 from crossplace.service.dashboard.routes import forms, overviews, runs, sign_in
 from crossplace.service.dashboard.templating import STATIC
 from crossplace.service.scheduling.scheduler import Scheduler
 from crossplace.service.schemas.job import Job
 from crossplace.service.schemas.sweep import Sweep
 from crossplace.service.sweep.prefetch import reference_pool
+from crossplace.service.web.errors import answer_problems
+from crossplace.service.web.middleware import RequestMiddleware
 
 
 def create_app(scheduler: Scheduler, access: Access | None = None, lab_routes: APIRouter | None = None) -> FastAPI:

@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
-from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
@@ -18,17 +17,13 @@ from crossplace.service.dashboard.matrix import MatrixFilter
 from crossplace.service.dashboard.rendering import page
 from crossplace.service.scheduling.scheduler import QueueFull
 from crossplace.service.schemas.listings import RunFilter
+from crossplace.service.schemas.problem import Problem
 from crossplace.service.store.database import OUTAGES, cause_of, is_full
 from crossplace.service.store.disk import DiskFull
 
 log = logging.getLogger(__name__)
 
 _LATER = {"Retry-After": "5"}
-
-
-class Problem(BaseModel):
-    field: str = Field(description="The dotted path of the field at fault; empty for the request as a whole.")
-    message: str = Field(description="The cause and the fix.")
 
 
 def _answer(to: Request, status: int, field: str, message: str, headers: Mapping[str, str] | None = None) -> Response:

@@ -1,4 +1,4 @@
-"""What every request passes: the access check on its way in, the log and the counters on its way out."""
+"""The middleware checks access, then logs and counts each request."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from crossplace.service import metrics
 from crossplace.service.api.auth import Access
-from crossplace.service.api.errors import not_served, unavailable
 from crossplace.service.store.database import OUTAGES
+from crossplace.service.web.errors import not_served, unavailable
 
 log = logging.getLogger(__name__)
 
