@@ -35,7 +35,7 @@ class MinimalFailure:
 
 class Minimizer:
     def __init__(self, case_runner: CaseRunner, key: FailureKey, start: TracedCase, failure: Failure) -> None:
-        self._case_runner, self._key, self._failure = case_runner, key, failure
+        self._case_runner, self._key = case_runner, key
         self._start = TracedCase(start.spec.but(order=key.order, twice=False))
         self._first = self._failure = dataclasses.replace(failure, case=failure.case.up_to(key.order))
         self._left = _ALLOWANCE[key.verdict]
@@ -57,12 +57,8 @@ class Minimizer:
         conditions = clauses(needed, shrinker.equal_sizes) if needed else []
         found = MinimalFailure(self._failure, shrinker.best.spec, needed, _only_when(conditions))
         known = any(p.needed == needed and p.trigger == found.trigger and needed is not None for p in earlier_minimal)
-        if (
-            known
-            or self._key.verdict == "warn"
-            or self._key.cause == "hang"
-            or not self._case_runner.description.users_code
-        ):
+        keeps_state = self._case_runner.description.users_code
+        if known or self._key.verdict == "warn" or self._key.cause == "hang" or not keeps_state:
             return found
         return self._confirmed(found, conditions, earlier)
 
@@ -90,9 +86,7 @@ class Minimizer:
         others = _cases([found.spec.but(seed=found.spec.seed + 1)])
         if others and (failure := self._alone(case, others)):
             trigger = _only_when([*conditions, "an earlier call had the same shapes"])
-            return dataclasses.replace(
-                found, failure=failure, trigger=trigger, stale=_stale(self._case_runner, failure)
-            )
+            return dataclasses.replace(found, failure=failure, trigger=trigger, stale=_stale(failure))
         for case in (found.failure.case, self._first.case):
             if failure := self._culprit(case, _cases(earlier)):
                 return MinimalFailure(failure, found.spec, None, "only after an earlier call")
@@ -119,7 +113,7 @@ def _cases(specs: Sequence[CaseSpec]) -> list[Case]:
     return [case for _, case in drawn(map(TracedCase, specs))]
 
 
-def _stale(case_runner: CaseRunner, failure: Failure) -> bool:
+def _stale(failure: Failure) -> bool:
     """Say whether the result is the earlier call's, or has that added to it."""
     name, got = failure.result.tensor, failure.runs[0].tensors.get(failure.result.tensor)
     if got is None or failure.case.program.opaque or got.shape != failure.case.traced.results[name].shape:

@@ -16,17 +16,17 @@ def square(x): return x * x
 
 
 @pytest.fixture(scope="module")
-def bare_environment(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("environments") / "bare"
+def minimal_environment(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("environments") / "minimal"
     venv.create(folder)
     return folder
 
 
-def test_a_place_is_named_after_its_environment(bare_environment):
-    assert parse_place(f"Torch:cuda@{bare_environment}").name == "torch:cuda@bare"
-    assert parse_place(f"old=jax@{bare_environment}/bin/python").name == "old"
-    with Pool([f"jax:eager@{bare_environment}"]) as pool:
-        assert parse_place(pool.argument_of("jax:eager@bare")) == parse_place(f"jax:eager@{bare_environment}")
+def test_a_place_is_named_after_its_environment(minimal_environment):
+    assert parse_place(f"Torch:cuda@{minimal_environment}").name == "torch:cuda@minimal"
+    assert parse_place(f"old=jax@{minimal_environment}/bin/python").name == "old"
+    with Pool([f"jax:eager@{minimal_environment}"]) as pool:
+        assert parse_place(pool.argument_of("jax:eager@minimal")) == parse_place(f"jax:eager@{minimal_environment}")
 
 
 @pytest.mark.parametrize(
@@ -38,8 +38,8 @@ def test_bad_arguments_are_refused(argument, says):
         parse_place(argument)
 
 
-def test_a_guest_borrows_no_package_of_ours(check_on, bare_environment):
-    result = check_on(f"cpu@{bare_environment}").results(op="tanh")["out"]
+def test_a_guest_borrows_no_package_of_ours(check_on, minimal_environment):
+    result = check_on(f"cpu@{minimal_environment}").results(op="tanh")["out"]
     assert result.verdict == "error" and "No module named" in result.detail and "scipy" in result.detail
 
 

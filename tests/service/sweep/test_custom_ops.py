@@ -8,7 +8,7 @@ import pytest
 from crossplace.kernels.errors import Refused
 from crossplace.testing import assert_consistent, close_places
 
-EXAMPLE = (Path(__file__).parents[2] / "examples" / "custom_op.py").read_text()
+EXAMPLE = (Path(__file__).parents[3] / "examples" / "custom_op.py").read_text()
 SNAKE = """
 def snake(x, a=2.0):
     return x + np.sin(a * x) ** 2 / a

@@ -212,5 +212,5 @@ def test_a_rare_fault_does_not_hide_a_constant_one_above_it(sweep):
 
 
 def test_a_maximum_taken_over_the_first_block_only(sweep):
-    found = only_fault(sweep((Path(__file__).parents[2] / "examples" / "faulty_softmax.py").read_text()))
+    found = only_fault(sweep((Path(__file__).parents[3] / "examples" / "faulty_softmax.py").read_text()))
     assert found.trigger == "only when the last axis exceeds 1024 and `x` ends in an outlier"

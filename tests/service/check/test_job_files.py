@@ -11,7 +11,7 @@ import pytest
 
 from crossplace import Refused
 
-JOBS = [path for folder in ("core", "ops") for path in sorted((Path(__file__).parents[1] / "jobs" / folder).iterdir())]
+JOBS = [path for folder in ("core", "ops") for path in sorted((Path(__file__).parents[2] / "jobs" / folder).iterdir())]
 
 
 @pytest.mark.parametrize("path", JOBS, ids=lambda path: f"{path.parent.name}/{path.stem}")

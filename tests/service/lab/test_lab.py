@@ -13,7 +13,7 @@ from redis import Redis
 
 from crossplace.service.store.store import Store
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 GATED = {"op": "tanh", "order": 0, "places": ["gated"]}
 
 

@@ -33,7 +33,7 @@ def tanh(x):
     return np.tanh(x) if x.size < 100 else np.zeros_like(x)
 """
 ON_BOARD = {"op": "tanh", "order": 0, "places": ["cpu", "board"]}
-OUTLIER = json.loads((Path(__file__).parents[1] / "jobs" / "core" / "xpu_matmul_outlier.json").read_text())
+OUTLIER = json.loads((Path(__file__).parents[2] / "jobs" / "core" / "xpu_matmul_outlier.json").read_text())
 KINDS = [  # each with its verdict by place
     (ON_BOARD, {"cpu": "pass", "board": "pass"}),
     (ON_BOARD | {"inputs": {"x": {"shape": [20_000]}}}, {"cpu": "pass", "board": "fail"}),

@@ -7,7 +7,7 @@ import pytest
 
 pytestmark = pytest.mark.usefixtures("database")
 
-CORE = sorted((Path(__file__).parents[1] / "jobs" / "core").glob("*.json"))
+CORE = sorted((Path(__file__).parents[2] / "jobs" / "core").glob("*.json"))
 
 
 @pytest.mark.parametrize("path", CORE, ids=lambda path: path.stem)
