@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from crossplace import _renamed
+
 if TYPE_CHECKING:
     from crossplace.capturing import capture
     from crossplace.client import Client, ServiceError
@@ -24,6 +26,8 @@ _HOMES = {
     "capture": "capturing",
     "op": "kernels.declare",
 }
+
+_renamed.install()
 
 
 def __getattr__(name: str) -> object:

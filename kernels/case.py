@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from crossplace.kernels.dtypes import INTEGERS
+from crossplace.kernels.dtypes import DType
 from crossplace.kernels.emulate import CAREFUL, evaluate
 from crossplace.kernels.errors import Refused
 from crossplace.kernels.graph import Array, Shape
@@ -22,7 +22,7 @@ class Tensor:
     """Either given values, or a `fill` that is drawn from `key` (a seed and a name) when first needed."""
 
     shape: Shape
-    dtype: str
+    dtype: DType
     layout: str = "contiguous"
     fill: Fill | None = None
     key: tuple[int, str] = (0, "")
@@ -30,7 +30,7 @@ class Tensor:
 
     @staticmethod
     def of(values: Array, layout: str = "contiguous") -> Tensor:
-        return Tensor(values.shape, values.dtype.name, layout, values=values)
+        return Tensor(values.shape, DType(values.dtype.name), layout, values=values)
 
     def array(self) -> Array:
         """The values, in no particular layout. Shared: never write to them."""
@@ -44,7 +44,7 @@ class Tensor:
 @dataclass(frozen=True, eq=False)
 class Case:
     program: Program
-    dtype: str
+    dtype: DType
     tensors: Mapping[str, Tensor]  # inputs and cotangents
 
     @property
@@ -54,9 +54,8 @@ class Case:
     def arrays(self) -> dict[str, Array]:
         return {name: tensor.array() for name, tensor in self.tensors.items()}
 
-    def dtype_of(self, result: str) -> str:
-        """Integers that a floating-point program only moves come out as int64."""
-        return "int64" if self.traced.results[result].kind == "i" and self.dtype not in INTEGERS else self.dtype
+    def dtype_of(self, result: str) -> DType:
+        return self.traced.results[result].element_type.in_job(self.dtype)
 
     def up_to(self, order: int) -> Case:
         program = dataclasses.replace(self.program, order=order)

@@ -1,73 +1,118 @@
-"""Number formats, and the roundings that devices apply to them."""
+"""Element types, and the roundings that devices apply to them."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import cache
-from typing import Any
+from functools import cached_property
+from typing import Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
 
-from crossplace.kernels.graph import Array
-
-FLOATS = ("float32", "float64", "float16", "bfloat16")
-INTEGERS = ("int32", "int64")
+Array: TypeAlias = Any  # a NumPy array, a CuPy array or a Node: the same NumPy calls work on all three
+Kind: TypeAlias = Literal["f", "i", "b"]
 
 
-@dataclass(frozen=True)
-class Format:
-    bits: int  # of the significand, the hidden one included
-    smallest: float  # subnormal
-    smallest_normal: float
-    largest: float
+class DType(str):
+    """An element type. There is one object for each name, and it equals that name, so it goes into JSON as it is.
+
+    `FLOAT` and `INTEGER` stand for the job's own dtype, so that one trace serves a job in every dtype.
+    """
+
+    _by_name: ClassVar[dict[str, DType]] = {}
+
+    def __new__(cls, name: str) -> DType:
+        return cls._by_name.get(name) or cls._by_name.setdefault(name, super().__new__(cls, name))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return DType, (str(self),)
+
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        return np.dtype(getattr(_ml_dtypes(), self) if self in _FROM_ML_DTYPES else str(self))
+
+    @cached_property
+    def kind(self) -> Kind:
+        letter = "f" if self in _FROM_ML_DTYPES else self.numpy.kind
+        return "b" if letter == "b" else "i" if letter in "iu" else "f"
 
     @property
+    def is_integer(self) -> bool:
+        return self.kind == "i"
+
+    @cached_property
+    def _limits(self) -> Any:
+        return (_ml_dtypes() if self in _FROM_ML_DTYPES else np).finfo(self.numpy)
+
+    @cached_property
+    def bits(self) -> int:
+        """The bits of the significand, the hidden one included."""
+        return int(self._limits.nmant) + 1
+
+    @cached_property
     def unit(self) -> float:
-        """The largest relative error of one rounding."""
+        """The unit roundoff: the largest relative error of one rounding."""
         return 2.0**-self.bits
 
+    @cached_property
+    def smallest(self) -> float:
+        return float(self._limits.smallest_subnormal)
 
-@cache
-def numpy_dtype(name: str) -> np.dtype[Any]:
-    if name != "bfloat16":
-        return np.dtype(name)
-    import ml_dtypes  # takes longer to import than all the rest of a place
+    @cached_property
+    def smallest_normal(self) -> float:
+        return float(self._limits.smallest_normal)
 
-    bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
-    return bfloat16
+    @cached_property
+    def largest(self) -> float:
+        return float(self._limits.max)
+
+    @property
+    def working(self) -> DType:
+        """What a careful kernel computes in."""
+        return FLOAT64 if self is FLOAT64 else FLOAT32
+
+    @property
+    def generic(self) -> DType:
+        """The type that a trace gives to an input of this one."""
+        return {"f": FLOAT, "i": INTEGER, "b": BOOL}[self.kind]
+
+    def in_job(self, dtype: DType) -> DType:
+        """What a node of this type holds in a job of that dtype. Integers in a floating-point job are int64."""
+        if self is INTEGER:
+            return dtype if dtype.is_integer else INT64
+        return dtype if self is FLOAT else self
 
 
-@cache
-def format_of(name: str) -> Format:
-    if name == "bfloat16":  # float32's exponent, with 16 bits less of fraction
-        return Format(8, 2.0**-133, 2.0**-126, (2 - 2.0**-7) * 2.0**127)
-    info = np.finfo(name)
-    return Format(info.nmant + 1, float(info.smallest_subnormal), float(info.smallest_normal), float(info.max))
+_FROM_ML_DTYPES = frozenset({"bfloat16"})
+FLOAT16, BFLOAT16, FLOAT32, FLOAT64 = DType("float16"), DType("bfloat16"), DType("float32"), DType("float64")
+INT32, INT64, BOOL = DType("int32"), DType("int64"), DType("bool")
+FLOAT, INTEGER = DType("float"), DType("int")
+FLOATS: tuple[DType, ...] = (FLOAT32, FLOAT64, FLOAT16, BFLOAT16)  # those that a job may have
+INTEGERS: tuple[DType, ...] = (INT32, INT64)
 
 
-def working_dtype(name: str) -> str:
-    """What a careful kernel computes in."""
-    return "float64" if name == "float64" else "float32"
+def _ml_dtypes() -> Any:
+    import ml_dtypes  # It takes longer to import than all the rest of a place.
+
+    return ml_dtypes
 
 
-def round_to(x: Array, name: str) -> Array:
-    """The nearest values of a format, in x's own dtype. Works where the array module lacks that format."""
-    if name == "float64" or x.dtype.name == name:
+def round_to(x: Array, dtype: DType) -> Array:
+    """The nearest values of `dtype`, in x's own dtype. It works where the array module lacks that type."""
+    if dtype == FLOAT64 or x.dtype.name == dtype:
         return x
-    if name != "bfloat16":
-        return x.astype(name).astype(x.dtype)
-    form = format_of(name)
-    subnormal = (np.rint(x.astype(np.float64) / form.smallest) * form.smallest).astype(x.dtype)
-    rounded = np.where(np.abs(x) < form.smallest_normal, subnormal, keep_bits(x, form.bits))
-    return round_to(rounded, "float32")
+    if dtype not in _FROM_ML_DTYPES:
+        return x.astype(dtype.numpy).astype(x.dtype)
+    subnormal = (np.rint(x.astype(np.float64) / dtype.smallest) * dtype.smallest).astype(x.dtype)
+    rounded = np.where(np.abs(x) < dtype.smallest_normal, subnormal, keep_bits(x, dtype.bits))
+    return round_to(rounded, FLOAT32)
 
 
 def cast(x: Array, name: str) -> Array:
-    """x in a storage dtype, rounded once (a plain cast to bfloat16 goes through float32 and rounds twice)."""
+    """x in a storage dtype, rounded once. NumPy's own cast to bfloat16 goes through float32, and rounds twice."""
+    dtype = DType(name)
     with np.errstate(all="ignore"):
-        if name == "bfloat16" and x.dtype == np.float64:
-            x = round_to(x, name)
-        return np.asarray(x).astype(numpy_dtype(name), copy=False)
+        if dtype in _FROM_ML_DTYPES and x.dtype == np.float64:
+            x = round_to(x, dtype)
+        return np.asarray(x).astype(dtype.numpy, copy=False)
 
 
 def keep_bits(x: Array, bits: int, *, truncate: bool = False) -> Array:

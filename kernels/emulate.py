@@ -8,13 +8,9 @@ from types import ModuleType
 
 import numpy as np
 
-from crossplace.kernels.dtypes import numpy_dtype, round_to, working_dtype
+from crossplace.kernels.dtypes import DType
 from crossplace.kernels.graph import INPUT, LITERAL, Array, Node, walk
-from crossplace.kernels.primitives.annotations import STORE, Mark
-from crossplace.kernels.primitives.elementwise import TO_FLOAT
-from crossplace.kernels.primitives.matmul import Product, tiled_matmul
-from crossplace.kernels.primitives.reductions import CUMSUM, SUM, TILE, Summing, reduced
-from crossplace.kernels.primitives.shapes import Move
+from crossplace.kernels.summation import TILE
 
 
 @dataclass(frozen=True)
@@ -24,72 +20,50 @@ class Arithmetic:
     tile: int = TILE
     operands: Callable[[Array], Array] | None = None  # rounds each operand of a matrix product
     each_step: Callable[[Array], Array] | None = None  # rounds inputs, constants and every step's result
-    serial_in: str | None = None  # add one term at a time, in this dtype
-    working: str | None = None  # compute in this dtype
+    serial_in: DType | None = None  # add one term at a time, in this dtype
+    working: DType | None = None  # compute in this dtype
 
 
 CAREFUL = Arithmetic()
 
 
+@dataclass(frozen=True)
+class Device:
+    """An arithmetic at work on a job of one dtype."""
+
+    arithmetic: Arithmetic
+    dtype: DType
+
+    def rounded(self, node: Node, value: Array) -> Array:
+        """The result of a step, as the device holds it."""
+        if node.kind != "f":
+            return value.astype(node.dtype, copy=False)
+        value = value.astype((self.arithmetic.working or self.dtype.working).numpy, copy=False)
+        return self.arithmetic.each_step(value) if self.arithmetic.each_step else value
+
+
+def exactly(node: Node, args: list[Array], device: Device) -> Array:
+    """The emulation of a primitive that rounds nothing."""
+    return node.primitive.compute(*args, **node.params)
+
+
 def evaluate(
     results: Mapping[str, Node],
     argument: Callable[[str], Array],
-    dtype: str,
+    dtype: DType,
     arithmetic: Arithmetic,
     xp: ModuleType = np,
 ) -> dict[str, Array]:
     """The results as `xp` arrays. Floats come in the working dtype, already rounded to `dtype`."""
-    working = arithmetic.working or working_dtype(dtype)
+    device = Device(arithmetic, dtype)
 
     def step(node: Node, args: list[Array]) -> Array:
-        primitive = node.primitive
-        if primitive is STORE:
-            return round_to(args[0], dtype) if node.kind == "f" else args[0]
-        if isinstance(primitive, Move | Mark):
-            return primitive.compute(*args, **node.params)
-        if primitive is INPUT:
-            value = argument(node.params["name"])
-        elif primitive is LITERAL:
-            value = xp.asarray(node.params["value"])
-        elif primitive is TO_FLOAT:
-            value = args[0]
-        elif isinstance(primitive, Product):
-            value = _product(node, args, arithmetic)
-        elif isinstance(primitive, Summing):
-            value = _add_up(node, args, arithmetic)
-        else:
-            value = primitive.compute(*args, **node.params)
-        value = value.astype(working if node.kind == "f" else node.dtype, copy=False)
-        return arithmetic.each_step(value) if arithmetic.each_step and node.kind == "f" else value
+        if node.primitive is INPUT:
+            return device.rounded(node, argument(node.params["name"]))
+        if node.primitive is LITERAL:
+            return device.rounded(node, xp.asarray(node.params["value"]))
+        if node.primitive.emulate:
+            return node.primitive.emulate(node, args, device)
+        return device.rounded(node, exactly(node, args, device))
 
     return walk(results, step)
-
-
-def _product(node: Node, args: list[Array], arithmetic: Arithmetic) -> Array:
-    def multiply(a: Array, b: Array) -> Array:
-        if not arithmetic.serial_in or not a.shape[-1]:
-            return tiled_matmul(a, b, 4 * arithmetic.tile)
-        running: Array = 0
-        for k in range(a.shape[-1]):
-            running = (running + a[..., :, k, None] * b[..., k, None, :]).astype(numpy_dtype(arithmetic.serial_in))
-        return running.astype(a.dtype)
-
-    operands = map(arithmetic.operands, args) if arithmetic.operands else args
-    return node.primitive.compute(*operands, **node.params, multiply=multiply)
-
-
-def _add_up(node: Node, args: list[Array], arithmetic: Arithmetic) -> Array:
-    if arithmetic.serial_in and args[0].size:
-        return _add_serially(node, args, arithmetic.serial_in)
-    return node.primitive.compute(*args, **node.params, tile=arithmetic.tile)
-
-
-def _add_serially(node: Node, args: list[Array], dtype: str) -> Array:
-    terms = args[0].astype(numpy_dtype(dtype))
-    if node.primitive is CUMSUM:
-        return np.add.accumulate(terms, node.params["axis"])
-    if node.primitive is SUM:
-        axes = node.params["axes"]
-        rows = np.moveaxis(terms, axes, range(len(axes))).reshape(-1, node.size)
-        return np.add.accumulate(rows)[-1].reshape(reduced(terms.shape, axes))
-    return node.primitive.compute(terms, *args[1:], **node.params, tile=terms.size)

@@ -8,47 +8,75 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
+from enum import Flag, auto
 from functools import partial
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from crossplace.kernels.dtypes import BOOL, FLOAT, INTEGER, DType
+from crossplace.kernels.dtypes import Array as Array
 from crossplace.kernels.errors import Refused
 
-Array: TypeAlias = Any  # a NumPy array, a CuPy array or a Node: the same NumPy calls work on all three
 Shape: TypeAlias = tuple[int, ...]
-Kind: TypeAlias = Literal["f", "i", "b"]
 
 NUMPY: dict[str, Callable[..., Any]] = {}  # what each NumPy function does to nodes; `numpy_api` fills it
 _METHODS = {"sum", "mean", "var", "std", "max", "min", "cumsum", "swapaxes", "squeeze", "ravel", "clip", "dot", "take"}
 
 
+class Trait(Flag):
+    """What a primitive does that a kernel could do more cheaply. It decides which causes of a warning apply."""
+
+    NONE = 0
+    SUM = auto()
+    MATMUL = auto()
+    LIBRARY_FUNCTION = auto()
+    KINK = auto()
+
+
+class MissingRule(TypeError):
+    def __init__(self, primitive: Primitive, rule: str) -> None:
+        super().__init__(f"the primitive {primitive.name} has no {rule} rule: give it `{rule}=`")
+
+
 @dataclass(frozen=True, eq=False)
 class Primitive:
-    """One step of arithmetic. `vjps[i](g, out, *args, **params)` is the cotangent of argument i."""
+    """One step of arithmetic, with every rule that the interpreters need of it."""
 
     name: str
-    compute: Callable[..., Array]
-    vjps: tuple[Callable[..., Array] | None, ...] = ()
+    compute: Callable[..., Array]  # (*args, **params)
+    # `vjps[i](g, out, *args, **params)` is the cotangent of argument i. An argument with none has no gradient.
+    vjps: tuple[Callable[..., Array] | None, ...] | None = None
+    budget: Callable[..., Any] | None = None  # (node, uncertain args, precision) gives the uncertain result
+    _: KW_ONLY
+    # (node, args, device) gives what a device would hold. By default that is `compute`, rounded.
+    emulate: Callable[..., Array] | None = None
+    fuses: bool = False  # `compute` takes Lazy arrays, so it can share a compiled loop with its neighbours
+    traits: Trait = Trait.NONE
+    depth: Callable[[Node], int] = lambda node: 1  # the multiplications behind each element
 
     def vjp(self, position: int) -> Callable[..., Array] | None:
+        if self.vjps is None:
+            raise MissingRule(self, "vjps")
         return self.vjps[position] if position < len(self.vjps) else None
 
 
-INPUT = Primitive("input", lambda name: name)
-LITERAL = Primitive("literal", lambda value: value)
+# The leaves. Each interpreter reads them in its own way.
+INPUT = Primitive("input", lambda name: name, ())
+LITERAL = Primitive("literal", lambda value: value, ())
 
 
 class Node(NDArrayOperatorsMixin):
-    __slots__ = ("args", "is_constant", "kind", "number", "params", "primitive", "shape")
+    __slots__ = ("args", "element_type", "is_constant", "kind", "number", "params", "primitive", "shape")
     _numbers = itertools.count()
 
     def __init__(
-        self, primitive: Primitive, args: tuple[Node, ...], shape: Shape, kind: Kind, params: dict[str, Any]
+        self, primitive: Primitive, args: tuple[Node, ...], shape: Shape, element_type: DType, params: dict[str, Any]
     ) -> None:
-        self.primitive, self.args, self.shape, self.kind, self.params = primitive, args, shape, kind, params
+        self.primitive, self.args, self.shape, self.params = primitive, args, shape, params
+        self.element_type, self.kind = element_type, element_type.kind
         self.number = next(Node._numbers)  # above that of every argument
         self.is_constant: bool = primitive is not INPUT and all(arg.is_constant for arg in args)
 
@@ -64,7 +92,12 @@ class Node(NDArrayOperatorsMixin):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype({"f": np.float64, "i": np.int64, "b": np.bool_}[self.kind])
+        """NumPy's own type, since formulas read it. The job's float shows as float64, as the reference holds it."""
+        return self.element_type.numpy
+
+    @property
+    def depth(self) -> int:
+        return self.primitive.depth(self)
 
     @property
     def T(self) -> Array:
@@ -149,29 +182,29 @@ def tracing(most_nodes: float = math.inf) -> Iterator[None]:
         _most.reset(most)
 
 
-def make(primitive: Primitive, args: Iterable[Node], result: Shape, kind: Kind, /, **params: Any) -> Node:
+def make(primitive: Primitive, args: Iterable[Node], result: Shape, element_type: DType, /, **params: Any) -> Node:
     args, made = tuple(args), _made.get()
-    key = (primitive, tuple(arg.number for arg in args), kind, *params.values())
+    key = (primitive, tuple(arg.number for arg in args), element_type, *params.values())
     node = made.get(key)
     if node is None:
         if len(made) >= _most.get():
             raise Refused("program", f"its derivatives pass the limit of {_most.get():,} primitives (max_graph_size)")
-        node = made[key] = Node(primitive, args, result, kind, params)
+        node = made[key] = Node(primitive, args, result, element_type, params)
     return node
 
 
-def placeholder(name: str, shape: Shape, kind: Kind = "f") -> Node:
-    return Node(INPUT, (), shape, kind, {"name": name})
+def placeholder(name: str, shape: Shape, element_type: DType = FLOAT) -> Node:
+    return Node(INPUT, (), shape, element_type, {"name": name})
 
 
 def as_node(value: Any) -> Node:
     if isinstance(value, Node):
         return value
     array = np.asarray(value)
-    kind: Kind = "b" if array.dtype.kind == "b" else "i" if array.dtype.kind in "iu" else "f"
+    element_type = {"b": BOOL, "i": INTEGER, "u": INTEGER}.get(array.dtype.kind, FLOAT)
     if array.ndim:
-        return Node(LITERAL, (), array.shape, kind, {"value": array})
-    return make(LITERAL, (), (), kind, value=array.item())
+        return Node(LITERAL, (), array.shape, element_type, {"value": array})
+    return make(LITERAL, (), (), element_type, value=array.item())
 
 
 def ancestors(nodes: Iterable[Node]) -> list[Node]:

@@ -13,6 +13,7 @@ import numpy as np
 
 from crossplace.kernels.case import Case, Tensor
 from crossplace.kernels.declare import Op
+from crossplace.kernels.dtypes import FLOAT, DType
 from crossplace.kernels.errors import Refused
 from crossplace.kernels.graph import Array, Node, Primitive, make
 from crossplace.kernels.opaque_kernel import OpaqueKernel
@@ -29,7 +30,7 @@ class Opaque(Primitive):
 
 
 def _gradient(position: int, g: Node, out: Node, *args: Node, path: tuple[int, ...]) -> Node:
-    return make(OPAQUE, [*args, g], args[position].shape, "f", path=(*path, position))
+    return make(OPAQUE, [*args, g], args[position].shape, FLOAT, path=(*path, position))
 
 
 def _no_formula(*_: Array, **__: Any) -> Array:
@@ -53,9 +54,9 @@ def opaque_op(signature: OpaqueKernel, probe: Probe | None = None) -> Op:
                 raise Refused("op", f"{signature.name} has no formula, so it must return one array")
         else:
             step = Apply(declared, signature.inputs, (), tuple(attrs.items()))
-            program = Program((step,), tuple((name, arg.shape, "f") for name, arg in zip(signature.inputs, args)))
-            out = probe(Case(program, signature.dtypes[0], dict(zip(signature.inputs, map(Tensor.of, arrays)))))
-        return make(OPAQUE, args, np.shape(out), "f", path=())
+            program = Program((step,), tuple((name, arg.shape, FLOAT) for name, arg in zip(signature.inputs, args)))
+            out = probe(Case(program, DType(signature.dtypes[0]), dict(zip(signature.inputs, map(Tensor.of, arrays)))))
+        return make(OPAQUE, args, np.shape(out), FLOAT, path=())
 
     parameter = inspect.Parameter
     formula.__doc__ = "It has no formula: its gradients are checked against differences of its own kernel."

@@ -10,8 +10,9 @@ from typing import Any
 
 from crossplace.kernels.caching import cached_property
 from crossplace.kernels.declare import Attrs, Op
+from crossplace.kernels.dtypes import DType
 from crossplace.kernels.errors import Refused, unknown, within
-from crossplace.kernels.graph import Kind, Node, Shape, ancestors, as_node, placeholder, tracing
+from crossplace.kernels.graph import Node, Shape, ancestors, as_node, placeholder, tracing
 from crossplace.kernels.primitives.annotations import Requirement, collecting_requirements, stop_gradient, store
 from crossplace.kernels.primitives.shapes import broadcast
 from crossplace.kernels.trace.autodiff import vjp
@@ -40,7 +41,7 @@ class Grad:
 @dataclass(frozen=True)
 class Program:
     steps: tuple[Apply | Grad, ...]
-    inputs: tuple[tuple[str, Shape, Kind], ...]
+    inputs: tuple[tuple[str, Shape, DType], ...]
     order: int = 0
     fetch: tuple[str, ...] | None = None  # None for all the results of a single op
     frozen: frozenset[str] = frozenset()
@@ -107,12 +108,12 @@ def trace(program: Program, most_nodes: float = math.inf) -> TracedProgram:
 
 @lru_cache(maxsize=2048)
 def _holder(program: Program) -> list[TracedProgram]:
-    """Where a program's traced is kept. The limit that it was traced under is no part of the key."""
+    """Where a program's trace is kept. The limit that it was traced under is no part of the key."""
     return []
 
 
 def _trace_orders(program: Program, requirements: list[Requirement]) -> TracedProgram:
-    arguments = {name: placeholder(name, shape, kind) for name, shape, kind in program.inputs}
+    arguments = {name: placeholder(name, shape, element_type) for name, shape, element_type in program.inputs}
     values = {name: stop_gradient(node) if name in program.frozen else node for name, node in arguments.items()}
     gradients: set[str] = set()
     if single := program.single:

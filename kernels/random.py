@@ -13,7 +13,7 @@ from typing import Literal
 
 import numpy as np
 
-from crossplace.kernels.dtypes import INTEGERS, cast, numpy_dtype
+from crossplace.kernels.dtypes import INTEGERS, DType, cast
 from crossplace.kernels.graph import Array, Shape
 
 _CHUNK = 2**16  # keeps the temporaries in cache
@@ -59,7 +59,7 @@ class Fill:
     second: float = 1
 
     def draw(self, shape: Shape, dtype: str, seed: int, name: str) -> Array:
-        out = np.empty(math.prod(shape), numpy_dtype(dtype))
+        out = np.empty(math.prod(shape), DType(dtype).numpy)
         stream = Stream(seed, name)
         for start in range(0, out.size, _CHUNK):
             out[start : start + _CHUNK] = cast(self._values(stream, min(_CHUNK, out.size - start), dtype), dtype)

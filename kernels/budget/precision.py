@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
-from crossplace.kernels.dtypes import INTEGERS, format_of, working_dtype
+from crossplace.kernels.dtypes import FLOAT64, DType
 from crossplace.kernels.graph import Array
 
 SIGMAS = 8  # standard errors in a budget
@@ -25,30 +25,34 @@ class Operands:
 
 @dataclass(frozen=True)
 class Precision:
-    dtype: str
+    dtype: DType
     unit: float  # unit roundoff of each step
     wide_unit: float  # of arithmetic on attributes alone, and of a careful sum
     sum_unit: float
-    constants: str  # the dtype that attributes and constants are rounded to
+    constants: DType  # the dtype that attributes and constants are rounded to
     tiny: float  # absolute error of a step that underflows
     largest: float  # an intermediate above this has overflowed
     serial: bool = False  # any number of terms may be added in a row
     input_unit: float = 0  # relative error already in each input
     flushes: bool = False  # subnormals may become zero
-    absolute: bool = False  # tanh, erf and log are accurate beside 1, not beside their result
+    absolute: bool = False  # tanh, erf and log have an absolute error, not a relative one
     fast_math: bool = False
     any_subgradient: bool = False
     operands: Operands | None = None
     quantum: float = 0  # every value is truncated to a multiple of this
 
+    @property
+    def wide_range(self) -> bool:
+        """Whether values may be too large or too small to square in float64."""
+        return self.dtype == FLOAT64
+
 
 @cache
-def strict(dtype: str) -> Precision:
+def strict(name: str) -> Precision:
     """A careful kernel: each step rounds to the dtype; sums and range are float32's or better."""
-    dtype = "float64" if dtype in INTEGERS else dtype
-    working = working_dtype(dtype)
-    wide = format_of(working)
+    dtype = FLOAT64 if DType(name).is_integer else DType(name)
+    wide = dtype.working
     # In float64 the reference errs as much as the place does.
-    both = 2 if dtype == "float64" else 1
-    unit, wide_unit = both * format_of(dtype).unit, both * wide.unit
-    return Precision(dtype, unit, wide_unit, wide_unit, working, wide.smallest, wide.largest)
+    both = 2 if dtype == FLOAT64 else 1
+    unit, wide_unit = both * dtype.unit, both * wide.unit
+    return Precision(dtype, unit, wide_unit, wide_unit, wide, wide.smallest, wide.largest)

@@ -15,7 +15,7 @@ from crossplace.kernels.caching import cached_property
 from crossplace.kernels.fusion.lazy import Lazy, assume_none
 from crossplace.kernels.graph import Array, Shape
 
-MOST_ECHOES = 4
+MOST_SOURCES = 4
 
 
 class Source(NamedTuple):
@@ -29,57 +29,59 @@ _ages = itertools.count()
 
 
 @dataclass(eq=False)
-class Ball:
+class Uncertain:
     """Errors are standard errors, not their squares, which would leave float64's range. None is zero.
 
     An error of NaN means that nothing bounds the element. An infinite one marks a value that has overflowed.
     """
 
     value: Array
-    noise: Array = None  # independent between elements: adds in squares
-    drift: Array = None  # may be alike in all elements: adds in full. For a bool, 1 where it may go either way
-    echoes: dict[Source, Array] = field(default_factory=dict)  # each source's error, with its sign
-    wild: bool = False  # some value is not finite, or has overflowed
+    independent: Array = None  # It differs between elements, so it adds in squares.
+    systematic: Array = None  # It may be alike in all, so it adds in full. For a bool, 1 marks an unsure one.
+    correlated: dict[Source, Array] = field(default_factory=dict)  # Each source's share, with its sign.
+    has_nonfinite: bool = False  # Some value is not finite, or has overflowed.
 
     @property
     def exact(self) -> bool:
-        return self.noise is None and self.drift is None and not self.echoes
+        return self.independent is None and self.systematic is None and not self.correlated
 
     @cached_property
     def shared(self) -> Array:
-        return added([self.drift, *(np.abs(echo) for echo in self.echoes.values())])
+        return added([self.systematic, *(np.abs(share) for share in self.correlated.values())])
 
     @cached_property
     def error(self) -> Array:
-        return added([self.noise, self.shared])
+        return added([self.independent, self.shared])
 
-    # Neither of these caches the ball itself: that cycle would hold its arrays until the next garbage collection.
+    # Neither of these caches `self`: that cycle would hold its arrays until the next garbage collection.
     @property
-    def spread(self) -> Ball:
+    def broadcast(self) -> Uncertain:
         """This value as its copies see it: all of its own error is now shared."""
-        return self if self.noise is None and self.drift is None else self._spread
+        return self if self.independent is None and self.systematic is None else self._broadcast
 
     @property
-    def operand(self) -> Ball:
+    def operand(self) -> Uncertain:
         """This value as further arithmetic sees it: whatever follows from an overflow has no bound."""
-        return self._operand if self.wild and not self.exact else self
+        return self._operand if self.has_nonfinite and not self.exact else self
 
     @cached_property
-    def _spread(self) -> Ball:
-        own = added([self.noise, self.drift])
-        if len(self.echoes) >= MOST_ECHOES:
-            return Ball(self.value, None, own, self.echoes, self.wild)
-        return Ball(self.value, None, None, self.echoes | {Source(next(_ages), self.value.shape): own}, self.wild)
+    def _broadcast(self) -> Uncertain:
+        own = added([self.independent, self.systematic])
+        if len(self.correlated) >= MOST_SOURCES:
+            return Uncertain(self.value, None, own, self.correlated, self.has_nonfinite)
+        return Uncertain(
+            self.value, None, None, self.correlated | {Source(next(_ages), self.value.shape): own}, self.has_nonfinite
+        )
 
     @cached_property
-    def _operand(self) -> Ball:
+    def _operand(self) -> Uncertain:
         lost = np.where(np.isfinite(self.error), 0.0, np.nan)
-        return Ball(self.value, self.noise, added([self.drift, lost]), self.echoes, True)
+        return Uncertain(self.value, self.independent, added([self.systematic, lost]), self.correlated, True)
 
     @cached_property
-    def tame(self) -> Array:
+    def finite_value(self) -> Array:
         """The value, with 0 for NaN and infinity, which are exact and so round nothing."""
-        return finite(self.value) if self.wild else self.value
+        return finite(self.value) if self.has_nonfinite else self.value
 
 
 def finite(x: Array) -> Array:
@@ -95,7 +97,7 @@ def added(parts: Iterable[Array]) -> Array:
 
 
 def anywhere(mask: Array) -> bool:
-    """Callers must be right even if this says yes in vain: for a Lazy mask it answers before it knows."""
+    """Whether any element is true. For a Lazy mask it may return a false positive."""
     return not assume_none(mask) if isinstance(mask, Lazy) else bool(mask.any())
 
 
@@ -106,12 +108,12 @@ def beyond(x: Array, limit: float) -> bool:
     return bool(x.size) and not np.abs(x).max() <= limit
 
 
-def mark_overflow(ball: Ball, largest: float, inherited: Array = False) -> Ball:
-    """Where a value passes `largest`, a kernel holds an infinity if that is certain, else who knows what."""
-    size, error = np.abs(ball.value), 0.0 if ball.exact else ball.error
+def mark_overflow(x: Uncertain, largest: float, inherited: Array = False) -> Uncertain:
+    """Where a value passes `largest`, a kernel holds an infinity if that is certain. Else nothing bounds it."""
+    size, error = np.abs(x.value), 0.0 if x.exact else x.error
     over = (size > largest) & np.logical_not(inherited)
     mark = np.where(over, np.where(size - SIGMAS * error > largest, np.inf, np.nan), 0.0)
-    return Ball(ball.value, added([ball.noise, mark]), ball.drift, ball.echoes, wild=True)
+    return Uncertain(x.value, added([x.independent, mark]), x.systematic, x.correlated, has_nonfinite=True)
 
 
 def in_squares(parts: Iterable[Array], *, wide_range: bool) -> Array:
@@ -136,3 +138,10 @@ def norm_under(add: Callable[[Array], Array], x: Array, *, wide_range: bool) -> 
     """The root of the sum of squares of the elements that `add` adds. Those too extreme to square add in full."""
     ordinary, extreme = split_by_range(x, wide_range=wide_range)
     return added([np.sqrt(add(ordinary * ordinary)), None if extreme is None else add(extreme)])
+
+
+def full(error: Array, like: Array) -> Array:
+    """An error, which may be a number or have fewer axes, with the shape of its value."""
+    if error is None or getattr(error, "shape", None) == like.shape:
+        return error
+    return np.broadcast_to(error, like.shape) if getattr(error, "ndim", 0) else np.zeros_like(like, np.float64) + error

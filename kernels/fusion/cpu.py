@@ -15,15 +15,17 @@ import numpy as np
 
 from crossplace.kernels.compile_cache import cached_library
 from crossplace.kernels.fusion.codegen import Loop
-from crossplace.kernels.fusion.expressions import LIBRARY
 from crossplace.kernels.threads import cores, side_by_side
 
 # Nothing here changes a result beyond the order of a sum: -ffast-math would lose NaNs.
 _FLAGS = "-O2 -march=native -fopenmp-simd -fno-math-errno -fno-trapping-math -ffp-contract=off -shared -fPIC"
 _ROWS_IN_A_COLUMN_SUM = 256
+# Functions that glibc has in vector form, each with its count of arguments. Any other runs an element at a time.
+_IN_LIBMVEC = dict.fromkeys(("exp", "expm1", "log", "log1p", "sin", "cos", "atan", "tanh", "erf"), 1)
+_IN_LIBMVEC |= {"pow": 2, "hypot": 2}
 _VECTOR_FUNCTIONS = "".join(
     f'double {name}({", ".join(["double"] * count)}) __attribute__((simd("notinbranch")));\n'
-    for name, count in LIBRARY.items()
+    for name, count in _IN_LIBMVEC.items()
 )
 _PRELUDE = f"""
 #include <math.h>

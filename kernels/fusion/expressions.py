@@ -1,4 +1,7 @@
-"""NumPy's elementwise functions in C. Every value is a double, and a bool is 0 or 1: that lets a loop vectorise."""
+"""NumPy's operators in C. A primitive that is a library function adds its own expression.
+
+Every value is a double, and a bool is 0 or 1, because that lets a loop vectorise.
+"""
 
 _TESTS = {
     "greater": "{0} > {1}",
@@ -14,8 +17,6 @@ _TESTS = {
     **dict.fromkeys(("logical_or", "bitwise_or"), "{0} + {1} != 0"),
     **dict.fromkeys(("logical_not", "invert"), "{0} == 0"),
 }
-LIBRARY = {"exp": 1, "expm1": 1, "log": 1, "log1p": 1, "sin": 1, "cos": 1, "atan": 1, "tanh": 1, "erf": 1}
-LIBRARY |= {"pow": 2, "hypot": 2}
 
 BOOLEAN = frozenset(_TESTS)
 EXPRESSIONS = {
@@ -34,9 +35,6 @@ EXPRESSIONS = {
     "maximum": "({0} > {1}) | ({0} != {0}) ? {0} : {1}",
     "minimum": "({0} < {1}) | ({0} != {0}) ? {0} : {1}",
     "fmax": "({0} > {1}) | ({1} != {1}) ? {0} : {1}",
-    "arctan": "atan({0})",
-    "power": "pow({0}, {1})",
     "hypot": "hypot({0}, {1})",
-    **{name: f"{name}({{0}})" for name, arguments in LIBRARY.items() if arguments == 1},
     **{name: f"{test} ? 1.0 : 0.0" for name, test in _TESTS.items()},
 }

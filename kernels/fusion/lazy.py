@@ -17,7 +17,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from crossplace.kernels.fusion.expressions import BOOLEAN, EXPRESSIONS
 from crossplace.kernels.graph import Array, Shape
-from crossplace.kernels.primitives.reductions import SUM
+from crossplace.kernels.summation import tiled_sum
 
 SMALL = 2**15  # elements; below this NumPy is as fast
 _SHORT_ROW = 8
@@ -27,7 +27,8 @@ _SHORT_ROW = 8
 class Session:
     """Code that asks whether any element is special (NaN, near a kink…) is answered before anything is computed.
 
-    A speculative session says no and checks later. A cautious one says yes, which is always right but slower.
+    A speculative session assumes that none is, and checks these guards afterwards. Any other session assumes that
+    some are, which is always right but slower.
     """
 
     xp: ModuleType
@@ -226,4 +227,4 @@ def _reduced(x: Lazy, how: str, axis: Any, keepdims: bool) -> Array:
 
 
 def _reduce(how: str, axes: tuple[int, ...], x: Array) -> Array:
-    return SUM.compute(x, axes) if how == "sum" else x.max(axes, keepdims=True)
+    return tiled_sum(x, axes) if how == "sum" else x.max(axes, keepdims=True)

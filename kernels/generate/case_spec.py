@@ -12,13 +12,12 @@ from typing import Any
 from crossplace.kernels.caching import cached_property
 from crossplace.kernels.case import Case, Tensor
 from crossplace.kernels.declare import Op
-from crossplace.kernels.dtypes import INTEGERS
+from crossplace.kernels.dtypes import INTEGER, DType
 from crossplace.kernels.errors import Refused
 from crossplace.kernels.generate.choices import Choice, Choices, Key
 from crossplace.kernels.generate.defaults import default_cases
 from crossplace.kernels.generate.values import COTANGENTS
 from crossplace.kernels.layouts import LAYOUTS, repeated
-from crossplace.kernels.primitives.matmul import depth_of
 from crossplace.kernels.program import Apply, Program, trace
 
 Background = Callable[[Choice], Any]  # decides what a spec leaves open
@@ -33,7 +32,7 @@ def plainest(choice: Choice) -> Any:
 @dataclass(frozen=True)
 class CaseSpec:
     op: Op
-    dtype: str
+    dtype: DType
     order: int
     seed: int = 0
     decisions: Mapping[Key, Any] = field(default_factory=dict)
@@ -69,12 +68,12 @@ class TracedCase:
         if missing := [name for name, value in attrs.items() if value is inspect.Parameter.empty]:
             raise Refused("op", f"{op.name} needs `example_attrs` or `cases` to give its attribute {missing[0]}")
         inputs = tuple(
-            (slot.name, c.shapes[slot.name], "i" if spec.dtype in INTEGERS or op.holds_integers(slot, attrs) else "f")
+            (slot.name, c.shapes[slot.name], INTEGER if op.holds_integers(slot, attrs) else spec.dtype.generic)
             for slot in op.slots_for(len(c.shapes))
         )
         step = Apply(op, tuple(name for name, *_ in inputs), (), tuple(attrs.items()))
         frozen = frozenset(c.made[FROZEN][1] if FROZEN in c.made else ())
-        self.program = Program((step,), inputs, spec.order, None, frozen)  # type: ignore[arg-type]
+        self.program = Program((step,), inputs, spec.order, None, frozen)
         self.traced = trace(self.program)
         for name, node in list(self.traced.arguments.items())[len(inputs) :]:
             c.floats(name, node.shape, COTANGENTS)
@@ -86,7 +85,7 @@ class TracedCase:
     @cached_property
     def work(self) -> int:
         """The elements that its primitives compute. Matrix products run faster for each term."""
-        return sum(node.size * (1 + depth_of(node) // 32) for node in self.traced.nodes)
+        return sum(node.size * (1 + node.depth // 32) for node in self.traced.nodes)
 
     @property
     def cost(self) -> int:

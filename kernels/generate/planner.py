@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 from crossplace.kernels.declare import Op
+from crossplace.kernels.dtypes import DType
 from crossplace.kernels.errors import Refused
 from crossplace.kernels.generate.case_spec import CaseSpec, TracedCase, outline
 from crossplace.kernels.generate.choices import Choice, Choices, Key, axis_key
@@ -41,7 +42,7 @@ class Planner:
         self, op: Op, dtype: str, order: int, attributes: Collection[str] | None, effort: str, seed: int
     ) -> None:
         """Attributes outside `attributes` keep their defaults. Raises Refused if the op has no valid case."""
-        self._blank, self._attributes, self._effort = CaseSpec(op, dtype, order), attributes, effort
+        self._blank, self._attributes, self._effort = CaseSpec(op, DType(dtype), order), attributes, effort
         self._random = random.Random(f"{seed}:{op.name}")  # dtypes share their shapes, and so their traces
         self._options: dict[Key, dict[Any, None]] = {}
         self._offered: dict[tuple[Key, Key], None] = {}

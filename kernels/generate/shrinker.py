@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from crossplace.kernels.case import Case, Tensor
-from crossplace.kernels.dtypes import INTEGERS, cast
+from crossplace.kernels.dtypes import cast
 from crossplace.kernels.errors import Refused
 from crossplace.kernels.generate.case_spec import CaseSpec, TracedCase
 from crossplace.kernels.generate.choices import RANK, Key, axis_key
@@ -158,7 +158,7 @@ class Shrinker:
 def _simpler(tensor: Tensor, name: str) -> Iterator[Tensor]:
     """Values that are easier to read, or shorter to write down."""
     values = tensor.array()
-    if tensor.dtype in INTEGERS or not values.size:
+    if tensor.dtype.is_integer or not values.size:
         return
     yield Tensor(tensor.shape, tensor.dtype, tensor.layout, Fill("constant", 1))
     if values.size > _READABLE:

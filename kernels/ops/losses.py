@@ -17,8 +17,8 @@ from crossplace.kernels.ops.softmaxes import log_softmax
 from crossplace.kernels.primitives.annotations import custom_vjp, require
 from crossplace.kernels.primitives.elementwise import sigmoid, softplus
 from crossplace.kernels.primitives.indexing import take
-from crossplace.kernels.primitives.reductions import reduced
 from crossplace.kernels.primitives.shapes import axis_of
+from crossplace.kernels.summation import reduced
 
 
 def _of_difference(loss: Array, x: Array, y: Array, slope: Callable[[Array], Array]) -> Array:

@@ -8,42 +8,44 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
+from crossplace.kernels.budget.rules import moves
+from crossplace.kernels.dtypes import FLOAT, round_to
+from crossplace.kernels.emulate import Device, exactly
 from crossplace.kernels.graph import Array, Node, Primitive, as_node, make
 
 
-@dataclass(frozen=True, eq=False)
-class Mark(Primitive):
-    pass
+def _annotation(name: str, vjps: tuple[Any, ...], budget: Any, emulate: Any = exactly) -> Primitive:
+    return Primitive(name, lambda x, *_, **__: x, vjps, budget, emulate=emulate, fuses=True)
 
 
-def _itself(x: Array, *_: Array, **__: Any) -> Array:
-    return x
+def _round_to_storage(node: Node, args: list[Array], device: Device) -> Array:
+    return round_to(args[0], node.element_type.in_job(device.dtype)) if node.kind == "f" else args[0]
 
 
-STOP_GRADIENT = Mark("constant", _itself)
-PIVOT = Mark("pivot", _itself)
-CUSTOM_VJP = Mark("custom", _itself, (None, lambda g, y, value, x, rule: rule(g)))
-STORE = Mark("store", _itself, (lambda g, y, x, tag: store(g),))
+STOP_GRADIENT = _annotation("stop_gradient", (), moves.unchanged)
+PIVOT = _annotation("pivot", (), moves.cancels_out)
+CUSTOM_VJP = _annotation("custom_vjp", (None, lambda g, y, value, x, rule: rule(g)), moves.unchanged)
+STORE = _annotation("store", (lambda g, y, x, tag: store(g),), moves.stored, _round_to_storage)
 
 
 def stop_gradient(x: Array) -> Array:
     """x, with no gradient through it."""
-    return make(STOP_GRADIENT, [x], x.shape, x.kind) if isinstance(x, Node) and x.kind == "f" else x
+    return make(STOP_GRADIENT, [x], x.shape, x.element_type) if isinstance(x, Node) and x.kind == "f" else x
 
 
 def pivot(x: Array) -> Array:
     """A value that cancels out of the result, such as softmax's shift: it has no gradient and adds no error."""
-    return make(PIVOT, [x], x.shape, x.kind)
+    return make(PIVOT, [x], x.shape, x.element_type)
 
 
 def custom_vjp(value: Array, x: Array, rule: Callable[[Array], Array]) -> Array:
     """`value`, a function of x alone, whose VJP is `rule(g)`: the backward formula that real kernels use."""
-    return make(CUSTOM_VJP, [stop_gradient(value), x], value.shape, "f", rule=rule)
+    return make(CUSTOM_VJP, [stop_gradient(value), x], value.shape, FLOAT, rule=rule)
 
 
 def store(x: Node, tag: object = None) -> Node:
     """x as written to memory, in the job's dtype. Stores with different tags are different nodes."""
-    return make(STORE, [x], x.shape, x.kind, tag=tag)
+    return make(STORE, [x], x.shape, x.element_type, tag=tag)
 
 
 @dataclass(frozen=True)

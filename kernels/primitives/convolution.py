@@ -11,10 +11,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from crossplace.kernels.dtypes import FLOAT
 from crossplace.kernels.graph import Array, Node, make
-from crossplace.kernels.primitives.matmul import Multiply, Product, tiled_matmul
+from crossplace.kernels.primitives.matmul import Multiply, product
 from crossplace.kernels.primitives.reductions import SUM
 from crossplace.kernels.primitives.windows import FOLD, UNFOLD, Window
+from crossplace.kernels.summation import tiled_matmul
 from crossplace.kernels.threads import Value, products_side_by_side
 
 # Elements in the patches of the samples that are taken together. A GPU pays for each launch.
@@ -84,20 +86,20 @@ def _of_filter(x: Array, y: Array, window: Window, groups: int, multiply: Multip
     return SUM.compute(np.concatenate(parts), (0,)).reshape(shape)
 
 
-CONVOLVE = Product(
+CONVOLVE = product(
     "convolve",
     _output,
     (lambda g, y, x, w, **how: conv_input_grad(g, w, **how), lambda g, y, x, w, **how: conv_filter_grad(x, g, **how)),
     lambda node: math.prod(node.args[1].shape[1:]),
 )
-CONV_INPUT_GRAD = Product(
-    "spread",
+CONV_INPUT_GRAD = product(
+    "conv_input_grad",
     _of_input,
     (lambda g, x, y, w, **how: convolve(g, w, **how), lambda g, x, y, w, **how: conv_filter_grad(g, y, **how)),
     lambda node: len(node.args[1]) // node.params["groups"] * math.prod(node.args[1].shape[2:]),
 )
-CONV_FILTER_GRAD = Product(
-    "correlate",
+CONV_FILTER_GRAD = product(
+    "conv_filter_grad",
     _of_filter,
     (lambda g, w, x, y, **how: conv_input_grad(y, g, **how), lambda g, w, x, y, **how: convolve(x, g, **how)),
     lambda node: len(node.args[1]) * math.prod(node.args[1].shape[2:]),
@@ -105,18 +107,18 @@ CONV_FILTER_GRAD = Product(
 
 
 def convolve(x: Node, w: Node, window: Window, groups: int) -> Node:
-    return make(CONVOLVE, [x, w], (len(x), len(w), *window.positions), "f", window=window, groups=groups)
+    return make(CONVOLVE, [x, w], (len(x), len(w), *window.positions), FLOAT, window=window, groups=groups)
 
 
 def conv_input_grad(y: Node, w: Node, window: Window, groups: int) -> Node:
     """The transposed convolution."""
     return make(
-        CONV_INPUT_GRAD, [y, w], (len(y), groups * w.shape[1], *window.image), "f", window=window, groups=groups
+        CONV_INPUT_GRAD, [y, w], (len(y), groups * w.shape[1], *window.image), FLOAT, window=window, groups=groups
     )
 
 
 def conv_filter_grad(x: Node, y: Node, window: Window, groups: int) -> Node:
     """The gradient of the filter."""
     return make(
-        CONV_FILTER_GRAD, [x, y], (y.shape[1], x.shape[1] // groups, *window.size), "f", window=window, groups=groups
+        CONV_FILTER_GRAD, [x, y], (y.shape[1], x.shape[1] // groups, *window.size), FLOAT, window=window, groups=groups
     )

@@ -3,38 +3,75 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 import numpy as np
 
+from crossplace.kernels.budget.rules.discontinuities import choose, inequality, predicate
+from crossplace.kernels.budget.rules.elementwise import (
+    Scale,
+    Step,
+    absolute_intrinsic,
+    exp_intrinsic,
+    power_intrinsic,
+    tanh_intrinsic,
+)
+from crossplace.kernels.budget.rules.moves import converted, exact
+from crossplace.kernels.dtypes import BOOL, FLOAT, INTEGER, DType
 from crossplace.kernels.errors import Refused
-from crossplace.kernels.graph import LITERAL, Array, Kind, Node, Primitive, as_node, make
+from crossplace.kernels.fusion.expressions import EXPRESSIONS
+from crossplace.kernels.graph import LITERAL, NUMPY, Array, Node, Primitive, Trait, as_node, make
 
 
 @dataclass(frozen=True, eq=False)
 class Elementwise(Primitive):
-    """With g = 1 and plain arrays, a VJP gives the slope that carries an argument's error into the result."""
+    """A formula calls it directly, or through the NumPy function of the same name."""
 
-    rounding: Literal["exact", "once", "library"] = "once"
-    # For each argument, the distance over which the slope changes: 1, or the argument's own size. "pole" is
-    # the latter, for a function that is unbounded at zero.
-    bends: tuple[Literal["unit", "size", "pole"] | None, ...] = ()
+    _: KW_ONLY
+    # The NumPy function of this name as a C expression, unless it is an operator, or `compute` is written in others.
+    loop: str | None = None
+    fuses: bool = True
     keeps_integers: bool = False
-    gives: Kind | None = None
+    gives: DType | None = None  # if the result's type is not that of the arguments
+    conditions: int = 0  # leading arguments that are masks, and so take no part in the result's type
+    identities: tuple[int, ...] = ()  # the positions at which a literal 1 leaves the other argument as it is
+
+    def __post_init__(self) -> None:
+        NUMPY[self.name] = self
+        if self.loop:
+            EXPRESSIONS[self.name] = self.loop
 
     def __call__(self, *args: Array, **params: Any) -> Array:
         if not any(isinstance(arg, Node) for arg in args):
             return self.compute(*args, **params)
-        nodes = [as_node(arg) for arg in args]
-        first = 1 if self is where else 0
+        nodes, first = [as_node(arg) for arg in args], self.conditions
         kinds = {node.kind for node in nodes[first:]}
-        kind: Kind = "f" if "f" in kinds or not self.keeps_integers else "i" if "i" in kinds else "b"
-        if kind == "f":
+        element_type = FLOAT if "f" in kinds or not self.keeps_integers else INTEGER if "i" in kinds else BOOL
+        if element_type is FLOAT:
             nodes[first:] = [as_float(node) for node in nodes[first:]]
-        if (same := _without_identity(self, nodes)) is not None:
-            return same
-        return make(self, nodes, broadcast_shape(nodes), self.gives or kind, **params)
+        for position in self.identities:  # Such a step rounds nothing, so it must not add to a budget.
+            if _is_literal(nodes[position], 1):
+                return nodes[1 - position]
+        return make(self, nodes, broadcast_shape(nodes), self.gives or element_type, **params)
+
+
+def _library(
+    name: str,
+    compute: Callable[..., Array],
+    vjp: Callable[..., Array],
+    scale: Scale,
+    loop: str | None = None,
+    **errors: Any,
+) -> Elementwise:
+    """A maths library's function of one argument. `errors` are fields of `Step`."""
+    budget = Step("library", (scale,), **errors)
+    return Elementwise(name, compute, (vjp,), budget, loop=loop, traits=Trait.LIBRARY_FUNCTION)
+
+
+def _predicate(name: str, compute: Callable[..., Array]) -> Elementwise:
+    return Elementwise(name, compute, (), predicate, keeps_integers=True, gives=BOOL)
 
 
 def broadcast_shape(nodes: list[Node]) -> tuple[int, ...]:
@@ -54,14 +91,13 @@ def _is_literal(node: Node, value: float) -> bool:
     return node.primitive is LITERAL and not node.shape and node.params["value"] == value
 
 
-def _without_identity(primitive: Elementwise, nodes: list[Node]) -> Node | None:
-    """x·1, x/1 and x**1 round nothing, so they must not add to a budget."""
-    if primitive in (multiply, divide, power) and _is_literal(nodes[1], 1):
-        return nodes[0]
-    return nodes[1] if primitive is multiply and _is_literal(nodes[0], 1) else None
-
-
-TO_FLOAT = Primitive("to_float", lambda x: np.asarray(x, dtype=np.float64))
+TO_FLOAT = Primitive(
+    "to_float",
+    lambda x: np.asarray(x, dtype=np.float64),
+    (),
+    converted,
+    emulate=lambda node, args, device: device.rounded(node, args[0]),
+)
 
 
 def as_float(node: Node) -> Node:
@@ -71,12 +107,16 @@ def as_float(node: Node) -> Node:
         return as_node(np.asarray(node.params["value"], np.float64))
     if node.kind == "b":
         return as_node(where(node, 1.0, 0.0))
-    return make(TO_FLOAT, [node], node.shape, "f")
+    return make(TO_FLOAT, [node], node.shape, FLOAT)
 
 
 def _sigmoid(x: Array) -> Array:
     e = np.exp(-np.abs(x))
     return np.where(x >= 0, np.ones_like(e), e) / (1 + e)
+
+
+def _softplus(x: Array) -> Array:
+    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
 
 
 def _erf(x: Array) -> Array:
@@ -105,68 +145,92 @@ def _opposite(g: Array, *_: Array) -> Array:
     return -g
 
 
-add: Elementwise = Elementwise("add", np.add, (_same, _same), keeps_integers=True)
-subtract: Elementwise = Elementwise("subtract", np.subtract, (_same, _opposite), keeps_integers=True)
-negative = Elementwise("negative", np.negative, (_opposite,), "exact", keeps_integers=True)
+add: Elementwise = Elementwise("add", np.add, (_same, _same), Step(), keeps_integers=True)
+subtract: Elementwise = Elementwise("subtract", np.subtract, (_same, _opposite), Step(), keeps_integers=True)
+negative = Elementwise("negative", np.negative, (_opposite,), Step("exact"), keeps_integers=True)
 multiply: Elementwise = Elementwise(
-    "multiply", np.multiply, (lambda g, y, a, b: g * b, lambda g, y, a, b: g * a), keeps_integers=True
+    "multiply",
+    np.multiply,
+    (lambda g, y, a, b: g * b, lambda g, y, a, b: g * a),
+    Step(bilinear=True),
+    keeps_integers=True,
+    identities=(1, 0),
 )
 divide: Elementwise = Elementwise(
-    "divide", np.divide, (lambda g, y, a, b: g / b, lambda g, y, a, b: -g * (y / b)), bends=(None, "pole")
+    "divide",
+    np.divide,
+    (lambda g, y, a, b: g / b, lambda g, y, a, b: -g * (y / b)),
+    Step(scales=(None, "pole")),
+    identities=(1,),
 )
 power: Elementwise = Elementwise(
     "power",
     np.power,
     (_power_base, lambda g, y, a, b: g * (y * np.log(where(a == 0, 1.0, a)))),
-    "library",
-    ("size", "unit"),
+    Step("library", ("size", "unit"), intrinsic=power_intrinsic),
+    loop="pow({0}, {1})",
+    traits=Trait.LIBRARY_FUNCTION,
+    identities=(1,),
 )
-sqrt = Elementwise("sqrt", np.sqrt, (lambda g, y, x: g * 0.5 / y,), "once", ("size",))
-rsqrt = Elementwise("rsqrt", lambda x: 1 / np.sqrt(x), (lambda g, y, x: -0.5 * g * (y * y * y),), "library", ("pole",))
-exp = Elementwise("exp", np.exp, (lambda g, y, x: g * y,), "library", ("unit",))
-expm1 = Elementwise("expm1", np.expm1, (lambda g, y, x: g * (y + 1),), "library", ("unit",))
-log = Elementwise("log", np.log, (lambda g, y, x: g / x,), "library", ("pole",))
-log1p = Elementwise("log1p", np.log1p, (lambda g, y, x: g / (1 + x),), "library", ("unit",))
-sin = Elementwise("sin", np.sin, (lambda g, y, x: g * np.cos(x),), "library", ("unit",))
-cos = Elementwise("cos", np.cos, (lambda g, y, x: -g * np.sin(x),), "library", ("unit",))
-arctan = Elementwise("arctan", np.arctan, (lambda g, y, x: g / (1 + x * x),), "library", ("unit",))
-tanh = Elementwise("tanh", np.tanh, (lambda g, y, x: g * (1 - y * y),), "library", ("unit",))
-sigmoid = Elementwise("sigmoid", _sigmoid, (lambda g, y, x: g * (y * (1 - y)),), "library", ("unit",))
-softplus = Elementwise(
-    "softplus",
-    lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))),
-    (lambda g, y, x: g * sigmoid(x),),
-    "library",
-    ("unit",),
+sqrt = Elementwise("sqrt", np.sqrt, (lambda g, y, x: g * 0.5 / y,), Step(scales=("size",)))
+
+_ABSOLUTE: dict[str, Any] = {"may_err_absolutely": True, "intrinsic": absolute_intrinsic}
+_FROM_EXP: dict[str, Any] = {"may_err_absolutely": True, "intrinsic": exp_intrinsic}
+rsqrt = _library("rsqrt", lambda x: 1 / np.sqrt(x), lambda g, y, x: -0.5 * g * (y * y * y), "pole")
+exp = _library("exp", np.exp, lambda g, y, x: g * y, "unit", "exp({0})", intrinsic=exp_intrinsic)
+expm1 = _library("expm1", np.expm1, lambda g, y, x: g * (y + 1), "unit", "expm1({0})", **_ABSOLUTE)
+log = _library("log", np.log, lambda g, y, x: g / x, "pole", "log({0})", **_ABSOLUTE)
+log1p = _library("log1p", np.log1p, lambda g, y, x: g / (1 + x), "unit", "log1p({0})", **_ABSOLUTE)
+sin = _library("sin", np.sin, lambda g, y, x: g * np.cos(x), "unit", "sin({0})", **_ABSOLUTE)
+cos = _library("cos", np.cos, lambda g, y, x: -g * np.sin(x), "unit", "cos({0})", **_ABSOLUTE)
+arctan = _library("arctan", np.arctan, lambda g, y, x: g / (1 + x * x), "unit", "atan({0})")
+tanh = _library(
+    "tanh",
+    np.tanh,
+    lambda g, y, x: g * (1 - y * y),
+    "unit",
+    "tanh({0})",
+    may_err_absolutely=True,
+    intrinsic=tanh_intrinsic,
 )
-erf = Elementwise("erf", _erf, (lambda g, y, x: g * (2 / math.sqrt(math.pi) * np.exp(-(x * x))),), "library", ("unit",))
+sigmoid = _library("sigmoid", _sigmoid, lambda g, y, x: g * (y * (1 - y)), "unit", **_FROM_EXP)
+softplus = _library("softplus", _softplus, lambda g, y, x: g * sigmoid(x), "unit", **_FROM_EXP)
+erf = _library(
+    "erf", _erf, lambda g, y, x: g * (2 / math.sqrt(math.pi) * np.exp(-(x * x))), "unit", "erf({0})", **_ABSOLUTE
+)
 
 # Kinks. A comparison of values that carry an error may go either way, and `where` passes that on.
+_KINKED = Step("exact", kinked=True)
 where: Elementwise = Elementwise(
     "where",
     np.where,
     (None, lambda g, y, c, a, b: where(c, g, 0.0), lambda g, y, c, a, b: where(c, 0.0, g)),
-    "exact",
+    choose,
     keeps_integers=True,
+    conditions=1,
 )
 maximum = Elementwise(
     "maximum",
     np.maximum,
     (lambda g, y, a, b: _larger(g, a, b), lambda g, y, a, b: _larger(g, b, a)),
-    "exact",
+    _KINKED,
     keeps_integers=True,
 )
-relu = Elementwise("relu", lambda x: np.maximum(x, 0), (lambda g, y, x: where(x > 0, g, 0.0),), "exact")
-absolute = Elementwise("absolute", np.abs, (lambda g, y, x: where(x > 0, g, where(x < 0, -g, 0.0)),), "exact")
-greater = Elementwise("greater", np.greater, keeps_integers=True, gives="b")
-greater_equal = Elementwise("greater_equal", np.greater_equal, keeps_integers=True, gives="b")
-equal = Elementwise("equal", np.equal, keeps_integers=True, gives="b")
-isfinite = Elementwise("isfinite", np.isfinite, gives="b")
-logical_and = Elementwise("logical_and", np.logical_and, keeps_integers=True, gives="b")
-logical_or = Elementwise("logical_or", np.logical_or, keeps_integers=True, gives="b")
-logical_not = Elementwise("logical_not", np.logical_not, keeps_integers=True, gives="b")
+relu = Elementwise("relu", lambda x: np.maximum(x, 0), (lambda g, y, x: where(x > 0, g, 0.0),), _KINKED)
+absolute = Elementwise("absolute", np.abs, (lambda g, y, x: where(x > 0, g, where(x < 0, -g, 0.0)),), _KINKED)
+greater = Elementwise("greater", np.greater, (), inequality, keeps_integers=True, gives=BOOL, traits=Trait.KINK)
+greater_equal = Elementwise(
+    "greater_equal", np.greater_equal, (), inequality, keeps_integers=True, gives=BOOL, traits=Trait.KINK
+)
+equal = _predicate("equal", np.equal)
+isfinite = Elementwise("isfinite", np.isfinite, (), predicate, gives=BOOL)
+logical_and = _predicate("logical_and", np.logical_and)
+logical_or = _predicate("logical_or", np.logical_or)
+logical_not = _predicate("logical_not", np.logical_not)
 nearest_integer = Elementwise(
     "nearest_integer",
     lambda x: np.rint(np.where(np.isfinite(x), np.clip(x, -(2.0**40), 2.0**40), np.zeros_like(x))).astype(np.int64),
-    gives="i",
+    (),
+    exact,
+    gives=INTEGER,
 )

@@ -1,4 +1,4 @@
-"""x"""
+"""Gathering rows by index, and adding them back."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ import math
 
 import numpy as np
 
+from crossplace.kernels.budget.rules import moves
+from crossplace.kernels.budget.rules.reductions import Summed
+from crossplace.kernels.dtypes import FLOAT
 from crossplace.kernels.graph import Array, Node, as_node, make
-from crossplace.kernels.primitives.reductions import (
-    TILE,
-    Summing,
-)
+from crossplace.kernels.primitives.reductions import summing
 from crossplace.kernels.primitives.shapes import Move
+from crossplace.kernels.summation import TILE
 
 
 def _scatter(x: Array, index: Array, rows: int, tile: int = TILE) -> Array:
@@ -28,19 +29,19 @@ def _scatter(x: Array, index: Array, rows: int, tile: int = TILE) -> Array:
     return out
 
 
-TAKE = Move("take", lambda x, index: x[index], (lambda g, y, x, index: scatter(g, index, len(x)),), copies=True)
-
-
-SCATTER = Summing("scatter", _scatter, (lambda g, y, x, index, rows: take(g, index),))
+TAKE = Move(
+    "take", lambda x, index: x[index], (lambda g, y, x, index: scatter(g, index, len(x)),), moves.Moved(copies=True)
+)
+SCATTER = summing("scatter", _scatter, lambda g, y, x, index, rows: take(g, index), Summed())
 
 
 def take(x: Node, index: Array) -> Node:
     """The rows of x at `index`, which must be in range and not negative."""
     index = as_node(index)
-    return make(TAKE, [x, index], (*index.shape, *x.shape[1:]), x.kind)
+    return make(TAKE, [x, index], (*index.shape, *x.shape[1:]), x.element_type)
 
 
 def scatter(x: Node, index: Array, rows: int) -> Node:
     """`rows` rows of zeros, with the rows of x added at `index`."""
     index = as_node(index)
-    return make(SCATTER, [x, index], (rows, *x.shape[index.ndim :]), "f", rows=rows)
+    return make(SCATTER, [x, index], (rows, *x.shape[index.ndim :]), FLOAT, rows=rows)

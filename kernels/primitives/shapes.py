@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from crossplace.kernels.budget.rules import moves
+from crossplace.kernels.emulate import exactly
 from crossplace.kernels.errors import Refused
 from crossplace.kernels.graph import NUMPY, Array, Node, Primitive, Shape, as_node, make
 from crossplace.kernels.primitives.elementwise import as_float
@@ -19,7 +21,9 @@ Spans = tuple[range, ...]  # the positions that a slice reads, on each axis
 
 @dataclass(frozen=True, eq=False)
 class Move(Primitive):
-    copies: bool = False  # one element may land in many places, which then share its error
+    budget: Callable[..., Any] | None = field(default_factory=moves.Moved)
+    _: KW_ONLY
+    emulate: Callable[..., Array] | None = field(default_factory=lambda: exactly)
 
 
 class Concatenate(Move):
@@ -44,16 +48,20 @@ def _pad(x: Array, spans: Spans, shape: Shape) -> Array:
     return out
 
 
-RESHAPE = Move("reshape", lambda x, shape: x.reshape(shape), (lambda g, y, x, shape: reshape(g, x.shape),))
+RESHAPE = Move("reshape", lambda x, shape: x.reshape(shape), (lambda g, y, x, shape: reshape(g, x.shape),), fuses=True)
 TRANSPOSE = Move(
     "transpose",
     lambda x, axes: x.transpose(axes),
     (lambda g, y, x, axes: transpose(g, tuple(axes.index(i) for i in range(len(axes)))),),
 )
-BROADCAST = Move("broadcast", lambda x, shape: np.broadcast_to(x, shape), (lambda g, y, x, shape: g,), copies=True)
-SLICE = Move("cut", lambda x, spans: x[_slices(spans)], (lambda g, y, x, spans: pad(g, spans, x.shape),))
-PAD = Move("embed", _pad, (lambda g, y, x, spans, shape: slice_of(g, spans),))
-CONCATENATE = Concatenate("concatenate", lambda *parts, axis: np.concatenate(parts, axis))
+BROADCAST = Move(
+    "broadcast", lambda x, shape: np.broadcast_to(x, shape), (lambda g, y, x, shape: g,), moves.broadcast, fuses=True
+)
+SLICE = Move("slice", lambda x, spans: x[_slices(spans)], (lambda g, y, x, spans: pad(g, spans, x.shape),))
+PAD = Move("pad", _pad, (lambda g, y, x, spans, shape: slice_of(g, spans),))
+CONCATENATE = Concatenate(
+    "concatenate", lambda *parts, axis: np.concatenate(parts, axis), budget=moves.Moved(data=slice(None))
+)
 
 
 def reshape(x: Node, shape: Shape) -> Node:
@@ -61,7 +69,7 @@ def reshape(x: Node, shape: Shape) -> Node:
         raise Refused("inputs", f"shape {list(x.shape)} cannot be reshaped to {list(shape)}")
     if x.primitive is RESHAPE:
         x = x.args[0]
-    return x if shape == x.shape else make(RESHAPE, [x], shape, x.kind, shape=shape)
+    return x if shape == x.shape else make(RESHAPE, [x], shape, x.element_type, shape=shape)
 
 
 def transpose(x: Node, axes: tuple[int, ...]) -> Node:
@@ -69,26 +77,26 @@ def transpose(x: Node, axes: tuple[int, ...]) -> Node:
         x, axes = x.args[0], tuple(x.params["axes"][axis] for axis in axes)
     if axes == tuple(range(x.ndim)):
         return x
-    return make(TRANSPOSE, [x], tuple(x.shape[axis] for axis in axes), x.kind, axes=axes)
+    return make(TRANSPOSE, [x], tuple(x.shape[axis] for axis in axes), x.element_type, axes=axes)
 
 
 def broadcast(x: Node, shape: Shape) -> Node:
     if x.ndim > len(shape) or any(m not in (1, n) or n < 0 for m, n in zip(x.shape[::-1], shape[::-1])):
         raise Refused("inputs", f"shape {list(x.shape)} does not broadcast to {list(shape)}")
-    return x if shape == x.shape else make(BROADCAST, [x], shape, x.kind, shape=shape)
+    return x if shape == x.shape else make(BROADCAST, [x], shape, x.element_type, shape=shape)
 
 
 def slice_of(x: Node, spans: Spans) -> Node:
     if spans == tuple(range(n) for n in x.shape):
         return x
-    return make(SLICE, [x], tuple(len(span) for span in spans), x.kind, spans=spans)
+    return make(SLICE, [x], tuple(len(span) for span in spans), x.element_type, spans=spans)
 
 
 def pad(x: Node, spans: Spans, shape: Shape) -> Node:
     """Zeros of this shape, with x at `spans`."""
     if spans == tuple(range(n) for n in shape):
         return x
-    return make(PAD, [x], shape, x.kind, spans=spans, shape=shape)
+    return make(PAD, [x], shape, x.element_type, spans=spans, shape=shape)
 
 
 def concatenate(arrays: Sequence[Any], axis: int = 0) -> Node:
@@ -100,7 +108,7 @@ def concatenate(arrays: Sequence[Any], axis: int = 0) -> Node:
         listed = ", ".join(str(list(part.shape)) for part in parts)
         raise Refused("inputs", f"shapes {listed} must agree on every axis but {axis}")
     shape = (*parts[0].shape[:axis], sum(part.shape[axis] for part in parts), *parts[0].shape[axis + 1 :])
-    return parts[0] if len(parts) == 1 else make(CONCATENATE, parts, shape, parts[0].kind, axis=axis)
+    return parts[0] if len(parts) == 1 else make(CONCATENATE, parts, shape, parts[0].element_type, axis=axis)
 
 
 def zeros(shape: Shape) -> Node:

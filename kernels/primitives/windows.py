@@ -1,4 +1,4 @@
-"""x"""
+"""Unfolding an image into its sliding windows, and adding those back."""
 
 from __future__ import annotations
 
@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from crossplace.kernels.budget.rules.reductions import Summed
+from crossplace.kernels.dtypes import FLOAT
 from crossplace.kernels.graph import Array, Node, Shape, make
-from crossplace.kernels.primitives.reductions import (
-    TILE,
-    Summing,
-)
+from crossplace.kernels.primitives.reductions import summing
 from crossplace.kernels.primitives.shapes import Move
+from crossplace.kernels.summation import TILE
 
 
 @dataclass(frozen=True)
@@ -51,13 +51,13 @@ def _fold(x: Array, window: Window, tile: int = TILE) -> Array:
 UNFOLD = Move("unfold", _unfold, (lambda g, y, x, window: fold(g, window),))
 
 
-FOLD = Summing("fold", _fold, (lambda g, y, x, window: unfold(g, window),))
+FOLD = summing("fold", _fold, lambda g, y, x, window: unfold(g, window), Summed())
 
 
 def unfold(x: Node, window: Window) -> Node:
     """[..., height, width] to [..., tap row, tap column, window row, window column]."""
-    return make(UNFOLD, [x], (*x.shape[:-2], *window.size, *window.positions), x.kind, window=window)
+    return make(UNFOLD, [x], (*x.shape[:-2], *window.size, *window.positions), x.element_type, window=window)
 
 
 def fold(x: Node, window: Window) -> Node:
-    return make(FOLD, [x], (*x.shape[:-4], *window.image), "f", window=window)
+    return make(FOLD, [x], (*x.shape[:-4], *window.image), FLOAT, window=window)

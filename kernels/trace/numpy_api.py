@@ -154,7 +154,6 @@ def _full_like(x: Node, fill_value: float, dtype: Any = None) -> Node:
     return shapes.broadcast(as_node(float(fill_value)), x.shape)
 
 
-NUMPY.update({name: value for name, value in vars(elementwise).items() if isinstance(value, elementwise.Elementwise)})
 NUMPY.update(
     expit=elementwise.sigmoid,
     positive=lambda x: x,

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from crossplace.kernels.case import Tensor
-from crossplace.kernels.dtypes import INTEGERS, cast, numpy_dtype, round_to
+from crossplace.kernels.dtypes import BFLOAT16, INTEGERS, DType, cast, round_to
 from crossplace.kernels.errors import Refused
 from crossplace.kernels.graph import Array, Shape
 from crossplace.kernels.layouts import first_long_axis, repeating_axes
@@ -48,7 +48,7 @@ def read_tensor(spec: TensorSpec, dtype: str, key: tuple[int, str], limits: Limi
             raise Refused(field, f"does not go with {f'the fill {kind}' if usable else given[0]}")
     if spec.shape is not None:
         check_size(tuple(spec.shape), limits)
-        return Tensor(tuple(spec.shape), dtype, spec.layout, _fill(spec, kind, dtype), key)
+        return Tensor(tuple(spec.shape), DType(dtype), spec.layout, _fill(spec, kind, dtype), key)
 
     values = _from_list(spec.data) if spec.npy is None else _from_npy(spec.npy, dtype, limits)
     check_size(values.shape, limits)
@@ -118,13 +118,13 @@ def _from_npy(text: str, dtype: str, limits: Limits) -> Array:
         raise Refused("npy", f"is cut short: it does not hold the shape {list(shape)} that its header names")
     file.seek(0)
     values = np.lib.format.read_array(file, allow_pickle=False)
-    return values.view(numpy_dtype(dtype)) if raw_bfloat16 else values.astype(stored.newbyteorder("="), copy=False)
+    return values.view(DType(dtype).numpy) if raw_bfloat16 else values.astype(stored.newbyteorder("="), copy=False)
 
 
 def _stands_for_bfloat16(values: Array, dtype: str) -> bool:
     """A .npy file cannot name bfloat16, so float32 that holds only such values will do."""
     narrow = dtype == "bfloat16" and values.dtype == np.float32
-    return narrow and np.array_equal(round_to(values, dtype), values, equal_nan=True)
+    return narrow and np.array_equal(round_to(values, BFLOAT16), values, equal_nan=True)
 
 
 def _converted(values: Array, dtype: str) -> Array:

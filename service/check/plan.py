@@ -10,9 +10,8 @@ from dataclasses import dataclass
 from crossplace.kernels.budget.relaxations import causes
 from crossplace.kernels.case import Case, Tensor
 from crossplace.kernels.catalogue import BUILT_IN, Catalogue
-from crossplace.kernels.dtypes import INTEGERS
+from crossplace.kernels.dtypes import INTEGERS, DType
 from crossplace.kernels.errors import Refused, unknown, within
-from crossplace.kernels.primitives.matmul import depth_of
 from crossplace.kernels.program import Program, TracedProgram, trace
 from crossplace.service.check.inputs import check_size, read_tensor
 from crossplace.service.check.resolve import ResolvedJob, resolve_job
@@ -35,7 +34,7 @@ class Plan:
     after: tuple[Case, ...] = ()
 
     @property
-    def dtype(self) -> str:
+    def dtype(self) -> DType:
         return self.case.dtype
 
     @property
@@ -67,7 +66,7 @@ def plan_job(job: Job, limits: Limits, known: Iterable[str], catalogue: Catalogu
     plan = Plan(
         job,
         resolved.op.name if resolved.op else "program",
-        Case(program, job.dtype, tensors),
+        Case(program, DType(job.dtype), tensors),
         places,
         _recorded(job, resolved, traced, names if places is None else places, limits),
         _criteria(job, resolved, traced, names),
@@ -100,12 +99,9 @@ def _read(job: Job, name: str, spec: TensorSpec, dtype: str, limits: Limits) -> 
 def _program(
     job: Job, resolved: ResolvedJob, tensors: dict[str, Tensor], each_step: frozenset[str], limits: Limits
 ) -> Program:
-    inputs = tuple(
-        (name, tensor.shape[name in each_step :], "i" if tensor.dtype in INTEGERS else "f")
-        for name, tensor in tensors.items()
-    )
+    inputs = tuple((name, tensor.shape[name in each_step :], tensor.dtype.generic) for name, tensor in tensors.items())
     frozen = frozenset(resolved.input_names(job.no_grad_set, "no_grad_set"))
-    program = Program(resolved.steps, inputs, 0, resolved.fetch, frozen)  # type: ignore[arg-type]
+    program = Program(resolved.steps, inputs, 0, resolved.fetch, frozen)
     if job.output_names is not None:
         there = list(trace(program, limits.max_graph_size).results)
         wanted = {resolved.tensor_name(name, there, "output_names", "result") for name in job.output_names}
@@ -127,7 +123,7 @@ def _check_cost(traced: TracedProgram, job: Job, limits: Limits) -> None:
         for shape in dict.fromkeys(node.shape for node in traced.nodes):
             check_size(tuple(n for n in shape if n != 1), limits, "they give a tensor whose ")
     elements = sum(node.size for node in (*traced.arguments.values(), *traced.results.values()))
-    arithmetic = sum(node.size * depth_of(node) for node in traced.nodes)
+    arithmetic = sum(node.size * node.depth for node in traced.nodes)
     runs = job.steps * job.repeat
     for field, amount, what, setting in (
         ("steps", runs, "runs (steps × repeat)", "max_runs"),

@@ -27,7 +27,7 @@ class ResolvedJob:
     def dtype_of(self, name: str) -> str:
         asked = self.inputs[name].dtype
         if name in self.integers or (asked in INTEGERS and not self.op):
-            dtype: str = asked if asked in INTEGERS else "int64"
+            dtype: str = asked if asked and asked in INTEGERS else "int64"
         else:
             dtype = self.dtype
         if asked not in (None, dtype):

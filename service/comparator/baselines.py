@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from crossplace.kernels.case import Case, Tensor
-from crossplace.kernels.dtypes import INTEGERS
+from crossplace.kernels.dtypes import FLOAT64
 from crossplace.kernels.graph import Array
 from crossplace.service.comparator.finite_differences import Differences, default_step
 from crossplace.service.comparator.oracle import Oracle
@@ -34,7 +34,7 @@ def from_place(judge: Judge, place: str, outcome: Outcome) -> Baselines:
         with np.errstate(all="ignore"):
             measure = judge.oracle.measure(name, value)
             explanation = judge.explanation(name, outcome, measure)
-        exact = value if measure.dtype in INTEGERS else value.astype(np.float64)
+        exact = value if measure.dtype.is_integer else value.astype(np.float64)
         found[name] = Baseline(exact, measure.budget, f"against {place}", place, explanation)
     return found
 
@@ -94,10 +94,10 @@ def _why_too_coarse(judge: Judge, outcome: Outcome, order: int) -> str:
 
 def _in_float64(case: Case) -> Case:
     tensors = {
-        name: tensor if tensor.dtype in INTEGERS else Tensor.of(tensor.array().astype(np.float64))
+        name: tensor if tensor.dtype.is_integer else Tensor.of(tensor.array().astype(np.float64))
         for name, tensor in case.tensors.items()
     }
-    return Case(case.program, "float64", tensors)
+    return Case(case.program, FLOAT64, tensors)
 
 
 def _results(run_all: RunAll, place: str, cases: Sequence[Case]) -> list[Mapping[str, Array]]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from crossplace.kernels.caching import cached_property
-from crossplace.kernels.dtypes import INTEGERS, format_of
+from crossplace.kernels.dtypes import DType
 from crossplace.kernels.graph import Array
 from crossplace.service.comparator.criteria import FixedRule
 from crossplace.service.schemas.report import Worst
@@ -17,7 +17,7 @@ def peak(x: Array) -> float:
     return float(x.max()) if x.size else 0.0
 
 
-def paddle_scale(want: Array, dtype: str) -> Array:
+def paddle_scale(want: Array, dtype: DType) -> Array:
     """What Paddle's OpTest divides an error by to call it relative."""
     size = np.abs(want)
     if dtype != "float64":
@@ -25,27 +25,27 @@ def paddle_scale(want: Array, dtype: str) -> Array:
     return np.where(size < 1e-10, 1e-3, size * np.where(size <= 1e-8, 1e4, np.where(size <= 1e-6, 1e2, 1.0)))
 
 
-def distance(got: Array, want: Array, dtype: str) -> Array:
+def distance(got: Array, want: Array, dtype: DType) -> Array:
     """|got − want|: 0 where both are NaN or the same infinity, and infinite where only one is."""
-    if dtype in INTEGERS:
+    if dtype.is_integer:
         return np.where(got == want, 0.0, np.maximum(np.abs(got.astype(np.float64) - want), 1.0))
     error = np.abs(np.subtract(got, want, dtype=np.float64) if got.itemsize > 2 else got.astype(np.float64) - want)
     if np.isfinite(peak(error)):
         return error
     got = got.astype(np.float64)
-    overflows = np.isinf(got) & (want * np.sign(got) > format_of(dtype).largest)
+    overflows = np.isinf(got) & (want * np.sign(got) > dtype.largest)
     return np.where(overflows | (np.isnan(got) & np.isnan(want)), 0.0, np.where(np.isnan(error), np.inf, error))
 
 
-def relative(error: Array, want: Array, dtype: str) -> Array:
+def relative(error: Array, want: Array, dtype: DType) -> Array:
     scale = paddle_scale(want, dtype)
     return error / (scale if np.isfinite(peak(scale)) else np.where(np.isfinite(scale), scale, 1.0))
 
 
-def gap(got: Array, want: Array, dtype: str) -> tuple[float, float]:
+def gap(got: Array, want: Array, dtype: DType) -> tuple[float, float]:
     """The largest relative and absolute error."""
     with np.errstate(all="ignore"):
-        want = want if dtype in INTEGERS else want.astype(np.float64)
+        want = want if dtype.is_integer else want.astype(np.float64)
         error = distance(got, want, dtype)
         return peak(relative(error, want, dtype)), peak(error)
 
@@ -57,7 +57,7 @@ class Measure:
     got: Array
     want: Array
     budget: Array
-    dtype: str
+    dtype: DType
     gradient: bool = False  # where a gradient is NaN, any value will do
 
     @cached_property
@@ -69,17 +69,17 @@ class Measure:
         """A mask, or False for none."""
         if self._ordinary:
             return np.False_
-        must_overflow = np.isinf(self.budget) & (np.abs(self.want) > format_of(self.dtype).largest)
+        must_overflow = np.isinf(self.budget) & (np.abs(self.want) > self.dtype.largest)
         unbounded = ~np.isfinite(self.budget) & ~must_overflow
         return unbounded | np.isnan(self.want) if self.gradient else unbounded
 
     @cached_property
     def error(self) -> Array:
         error = distance(self.got, self.want, self.dtype)
-        if np.isinf(peak(error)) and self.dtype not in INTEGERS:
+        if np.isinf(peak(error)) and not self.dtype.is_integer:
             # Within its budget of the largest number, a result may round to infinity.
             reach = self.want * np.sign(self.got.astype(np.float64)) + np.nan_to_num(self.budget, posinf=0.0)
-            error = np.where(np.isinf(self.got) & (reach > format_of(self.dtype).largest), 0.0, error)
+            error = np.where(np.isinf(self.got) & (reach > self.dtype.largest), 0.0, error)
         return error if self._ordinary else np.where(self.unjudged, 0.0, error)
 
     @cached_property
@@ -119,7 +119,7 @@ class Measure:
         if not self.want.size:
             return None
         at = np.unravel_index(int(self.ratios.argmax()), self.want.shape)
-        number = int if self.dtype in INTEGERS else float
+        number = int if self.dtype.is_integer else float
         return Worst(
             index=[int(i) for i in at],
             got=number(self.got[at]),
@@ -128,7 +128,7 @@ class Measure:
         )
 
 
-def obeys(rule: FixedRule, got: Array, want: Array, dtype: str) -> bool:
+def obeys(rule: FixedRule, got: Array, want: Array, dtype: DType) -> bool:
     error = distance(got, want, dtype)
     if rule.max_relative_error is not None and peak(relative(error, want, dtype)) > rule.max_relative_error:
         return False

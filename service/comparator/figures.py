@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from crossplace.kernels.budget.reference import Expected
+from crossplace.kernels.dtypes import DType
 from crossplace.kernels.fusion.lazy import lazy, realize
 from crossplace.kernels.fusion.schedule import fused, pays
 from crossplace.kernels.graph import Array
@@ -27,7 +28,7 @@ class ErrorStats(NamedTuple):
     worst: Worst
 
 
-def figures(got: Array, expected: Expected, dtype: str, xp: ModuleType = np) -> ErrorStats | None:
+def figures(got: Array, expected: Expected, dtype: DType, xp: ModuleType = np) -> ErrorStats | None:
     """None if the tensor is empty or anything in it is not finite. Use it under np.errstate(all="ignore")."""
     if not got.size:
         return None
@@ -53,14 +54,14 @@ def _peak(x: Array) -> tuple[int, float]:
     return at, float(x[at])
 
 
-def _elementwise(tensors: Iterable[Array], dtype: str) -> Iterator[Array]:
+def _elementwise(tensors: Iterable[Array], dtype: DType) -> Iterator[Array]:
     got, want, budget = tensors
     error = np.abs(got - want)
     yield np.fmax(error / budget, 0.0)  # 0/0 is an exact match
     yield from (error, error / paddle_scale(want, dtype), np.fmax(np.abs(want) / budget, 0.0), budget)
 
 
-def _by_row(flat: list[Array], dtype: str, xp: ModuleType) -> Any:
+def _by_row(flat: list[Array], dtype: DType, xp: ModuleType) -> Any:
     """Each figure's peak in each run of _ROW elements."""
     whole = len(flat[0]) // _ROW * _ROW
     parts = [[x[:whole].reshape(-1, _ROW) for x in flat], [x[None, whole:] for x in flat]]

@@ -16,7 +16,7 @@ from crossplace.kernels.budget.precision import SIGMAS
 from crossplace.kernels.budget.value import finite
 from crossplace.kernels.caching import cached_property
 from crossplace.kernels.case import Case
-from crossplace.kernels.dtypes import cast, format_of
+from crossplace.kernels.dtypes import cast
 from crossplace.kernels.graph import Array, Shape
 from crossplace.kernels.random import Stream
 
@@ -69,7 +69,7 @@ class Differences:
         """The gradient `result`. In groups that agree with `claimed`, it is `claimed` less its share of the rest."""
         name = self.case.traced.derivatives[self.order].wrt[result]
         x = self.case.tensors[name].array().astype(np.float64)
-        unit = format_of(self.case.dtype).unit
+        unit = self.case.dtype.unit
         # Unequal steps of either sign, so that two wrong elements cannot cancel; long enough to change x.
         draws = Stream(0, name).unit(x.size).reshape(x.shape)
         steps = np.where(draws < 0.5, draws - 1, draws) * np.maximum(self.step, 1024 * unit * np.abs(finite(x)))
@@ -105,7 +105,7 @@ class Differences:
             masked = np.isinf(points[2]) & (points[0] == points[4])  # such as log_softmax at a mask
             a, b, c, d, e = (np.where(masked, 0.0, point) for point in points)
             near, far = cotangent * (d - b) / 2, cotangent * (e - a) / 4
-            rounding = self.rounding[key] + SIGMAS * format_of(self.case.dtype).unit * np.maximum(np.abs(a), np.abs(e))
+            rounding = self.rounding[key] + SIGMAS * self.case.dtype.unit * np.maximum(np.abs(a), np.abs(e))
             rounding = np.abs(cotangent) * rounding
             # The second step shows the truncation error. The fourth difference shows a kink, which both steps
             # may straddle alike.

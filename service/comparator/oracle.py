@@ -10,14 +10,12 @@ import numpy as np
 from crossplace.kernels.budget.precision import Precision, strict
 from crossplace.kernels.budget.reference import Expected, reference
 from crossplace.kernels.budget.relaxations import NEAR_OVERFLOW, Relaxation, lenient, relaxations
-from crossplace.kernels.budget.rules.elementwise import BESIDE_ONE
 from crossplace.kernels.budget.value import finite
 from crossplace.kernels.caching import cached_property
 from crossplace.kernels.case import Case
 from crossplace.kernels.emulate import Arithmetic, evaluate
 from crossplace.kernels.graph import Array, ancestors
 from crossplace.kernels.primitives.elementwise import sigmoid, softplus
-from crossplace.kernels.primitives.matmul import depth_of
 from crossplace.service.comparator import device
 from crossplace.service.comparator.errors import Measure, distance, peak
 from crossplace.service.comparator.figures import ErrorStats, figures
@@ -97,7 +95,7 @@ class Oracle:
         offered = [
             relaxation
             for relaxation in relaxations(self.case.dtype)
-            if any(map(relaxation.concerns, primitives))
+            if any(relaxation.needs in primitive.traits for primitive in primitives)
             and (relaxation.name in favoured or not relaxation.on_request)
             and (relaxation.name != "subgradient" or missed.gradient)
         ]
@@ -174,12 +172,12 @@ class Oracle:
     def _only_saturates(self, name: str) -> bool:
         """A sigmoid that is accurate beside 1 does give 0 far below zero. A tiny tanh has no such excuse."""
         used = {node.primitive for node in ancestors([self.case.traced.results[name]])}
-        return used.intersection(BESIDE_ONE) <= {sigmoid, softplus}
+        return {p for p in used if getattr(p.budget, "may_err_absolutely", False)} <= {sigmoid, softplus}
 
     def _really_gives(self, name: str, missed: Measure, where: Array, trial: Arithmetic) -> bool:
         """Whether working a relaxation through lands on this result, rather than merely as far from the reference."""
         traced = self.case.traced
-        products = sum(node.size * depth_of(node) for node in traced.nodes)
+        products = sum(node.size * node.depth for node in traced.nodes)
         if trial.serial_in and products > _MOST_SERIAL_PRODUCTS:
             return False
         worked = self._worked(name, trial)

@@ -10,7 +10,6 @@ from crossplace.kernels.budget.precision import SIGMAS
 from crossplace.kernels.budget.reference import Expected
 from crossplace.kernels.budget.value import finite
 from crossplace.kernels.case import Case
-from crossplace.kernels.dtypes import format_of
 from crossplace.service.comparator.errors import Measure, peak
 from crossplace.service.comparator.oracle import Oracle
 from crossplace.service.comparator.verdicts import Judge
@@ -29,7 +28,7 @@ class SelfReference(Oracle):
             got = Judge(self).tensor_of(name, outcome)
             value = np.zeros(node.shape) if got is None else finite(got.astype(np.float64))
             size = np.abs(value) + peak(np.abs(value))
-            self.expected[name] = Expected(value, SIGMAS * _ROUNDINGS * format_of(case.dtype).unit * size)
+            self.expected[name] = Expected(value, SIGMAS * _ROUNDINGS * case.dtype.unit * size)
 
     def explain(self, name: str, missed: Measure, favoured: Collection[str] = ()) -> None:
         return None

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from crossplace.kernels.dtypes import numpy_dtype
 from crossplace.kernels.graph import Array
 from crossplace.service.comparator.criteria import Criteria
 from crossplace.service.comparator.diagnosis import diagnose
@@ -57,8 +56,8 @@ class Judge:
             return None
         got = outcome.tensors.get(name)
         if got is None and name in case.traced.gradients and not outcome.description.partial:
-            return np.zeros(shape, numpy_dtype(case.dtype))
-        return got if got is not None and got.shape == shape and got.dtype == numpy_dtype(case.dtype_of(name)) else None
+            return np.zeros(shape, case.dtype.numpy)
+        return got if got is not None and got.shape == shape and got.dtype == case.dtype_of(name).numpy else None
 
     def explanation(self, name: str, outcome: Outcome, measure: Measure) -> Explanation | None:
         favoured = {*self.criteria.allow, outcome.description.relaxation or ""}

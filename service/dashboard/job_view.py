@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
+from crossplace.kernels.dtypes import DType
 from crossplace.service.comparator.errors import Measure
 from crossplace.service.dashboard import charts
 from crossplace.service.reporting.cells import grouped, severity_and_ratio
@@ -64,7 +65,7 @@ class JobView:
             return element.got[place] != element.want
         got, want, budget = (np.array([value], float) for value in (element.got[place], element.want, element.budget))
         with np.errstate(all="ignore"):
-            return Measure(got, want, budget, self.report.dtype, result.order > 0).ratio > 1
+            return Measure(got, want, budget, DType(self.report.dtype), result.order > 0).ratio > 1
 
     def drifts(self) -> dict[str, tuple[charts.Plot, list[Drift]]]:
         """Give a plot for each tensor, in the order of the results."""

@@ -7,8 +7,9 @@ from typing import Any, Self
 
 from crossplace.kernels.case import Case, Tensor
 from crossplace.kernels.catalogue import Catalogue
+from crossplace.kernels.dtypes import DType
 from crossplace.kernels.errors import Refused
-from crossplace.kernels.graph import Kind, Shape
+from crossplace.kernels.graph import Shape
 from crossplace.kernels.program import Apply, Grad, Program
 from crossplace.kernels.random import Fill
 from crossplace.service.lab.parcels import Message, Packed, raw_bytes
@@ -38,8 +39,8 @@ class SentTensor(Message):
 
     def rebuilt(self, name: str) -> Tensor:
         if self.fill is None:
-            return Tensor(self.shape, self.dtype, self.layout, values=self.values[0])
-        tensor = Tensor(self.shape, self.dtype, self.layout, Fill(*self.fill), self.key)
+            return Tensor(self.shape, DType(self.dtype), self.layout, values=self.values[0])
+        tensor = Tensor(self.shape, DType(self.dtype), self.layout, Fill(*self.fill), self.key)
         if _digest(tensor) != self.drawn:
             raise ValueError(f"this host draws other values for {name} from the same seed: their SHA-256 differs")
         return tensor
@@ -69,7 +70,7 @@ class SentApply(Message):
 
 class SentCase(Message):
     steps: list[SentApply | Grad]
-    inputs: tuple[tuple[str, Shape, Kind], ...]
+    inputs: tuple[tuple[str, Shape, str], ...]
     order: int
     fetch: tuple[str, ...] | None
     frozen: frozenset[str]
@@ -84,8 +85,9 @@ class SentCase(Message):
 
     def rebuilt(self, catalogue: Catalogue) -> Case:
         steps = tuple(step.rebuilt(catalogue) if isinstance(step, SentApply) else step for step in self.steps)
-        program = Program(steps, self.inputs, self.order, self.fetch, self.frozen)
-        return Case(program, self.dtype, {name: tensor.rebuilt(name) for name, tensor in self.tensors.items()})
+        inputs = tuple((name, shape, DType(element_type)) for name, shape, element_type in self.inputs)
+        program = Program(steps, inputs, self.order, self.fetch, self.frozen)
+        return Case(program, DType(self.dtype), {name: tensor.rebuilt(name) for name, tensor in self.tensors.items()})
 
 
 def _digest(tensor: Tensor) -> str:

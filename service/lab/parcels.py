@@ -11,7 +11,7 @@ from typing import Annotated, Any, Protocol, TypeVar
 import numpy as np
 from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator, SerializationInfo, ValidationInfo
 
-from crossplace.kernels.dtypes import numpy_dtype
+from crossplace.kernels.dtypes import DType
 from crossplace.kernels.graph import Array
 
 DIGEST = r"^[0-9a-f]{64}$"
@@ -79,7 +79,7 @@ def _unpack(value: Any, info: ValidationInfo[bytearray | None]) -> Array:
     if info.context is None:  # the message is being made, not read
         return np.asarray(value)
     offset, dtype, shape = value
-    return np.frombuffer(info.context, numpy_dtype(dtype), math.prod(shape), offset).reshape(shape)
+    return np.frombuffer(info.context, DType(dtype).numpy, math.prod(shape), offset).reshape(shape)
 
 
 Packed = Annotated[Any, PlainValidator(_unpack), PlainSerializer(_pack)]  # an array in a Message

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 from pydantic import BaseModel
 
-from crossplace.kernels.dtypes import INTEGERS, format_of
 from crossplace.kernels.graph import Array
 from crossplace.service.comparator.errors import Measure, peak, relative
 from crossplace.service.reporting.cells import grouped
@@ -92,7 +91,7 @@ def _of(measure: Measure, values: Mapping[str, Array]) -> PlaceSummary:
     pooled = ratios
     for axis, size in enumerate(block):
         pooled = _pooled(pooled, axis, size) if size > 1 else pooled
-    number = int if measure.dtype in INTEGERS else float
+    number = int if measure.dtype.is_integer else float
     worst = [
         Element(
             index=list(at),
@@ -152,8 +151,8 @@ def _ulps(measure: Measure) -> list[int]:
     # A stride with no factor in common with the shape visits every row and column.
     stride = next(n for n in itertools.count(math.ceil(size / _SAMPLE)) if math.gcd(n, size) == 1)
     error, want = np.ravel(measure.error)[::stride], np.ravel(measure.want)[::stride]
-    if measure.dtype not in INTEGERS:
-        form = format_of(measure.dtype)
+    if not measure.dtype.is_integer:
+        form = measure.dtype
         exponent = np.frexp(np.fmin(np.fmax(np.abs(want), form.smallest_normal), form.largest))[1]
         error = error / np.ldexp(1.0, exponent - form.bits)
     if measure.unjudged.any():

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
 
-from crossplace.kernels.dtypes import cast, format_of, keep_bits, numpy_dtype, quantise, round_to, to_fixed
+from crossplace.kernels.dtypes import DType, cast, keep_bits, quantise, round_to, to_fixed
 from crossplace.kernels.layouts import LAYOUTS, lay_out, repeated
 
 BITS = np.random.default_rng(0).integers(0, 2**32, 200_000, np.uint32)
@@ -21,14 +21,14 @@ SINGLES = np.concatenate([BITS, BITS & 0xFFFF8000, BITS & 0xFFFFF000, BITS & 0x8
     ],
 )
 def test_a_format_has_its_standard_figures(name, unit, smallest, largest):
-    form = format_of(name)
+    form = DType(name)
     assert (form.unit, form.smallest, form.largest) == (unit, smallest, largest)
 
 
 def test_bfloat16_rounds_as_ml_dtypes_does_at_ties_subnormals_and_overflow():
     with np.errstate(all="ignore"):
         want = SINGLES.astype(ml_dtypes.bfloat16).astype(np.float32)
-        np.testing.assert_array_equal(round_to(SINGLES, "bfloat16"), want)
+        np.testing.assert_array_equal(round_to(SINGLES, DType("bfloat16")), want)
 
 
 def test_float64_is_rounded_once():
@@ -73,7 +73,7 @@ def test_broadcast_has_stride_zero():
     st.sampled_from(["float16", "bfloat16", "float64", "int32"]),
 )
 def test_any_layout_is_a_writable_copy_of_the_same_values(shape, layout, dtype):
-    x = np.arange(np.prod(shape, dtype=int)).reshape(shape).astype(numpy_dtype(dtype))
+    x = np.arange(np.prod(shape, dtype=int)).reshape(shape).astype(DType(dtype).numpy)
     laid = lay_out(x, layout)
     assert (laid.shape, laid.dtype, laid.tolist()) == (x.shape, x.dtype, x.tolist())
     assert laid.flags.writeable and not np.shares_memory(laid, x)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy import special
 
+from crossplace.kernels.dtypes import FLOAT64
 from crossplace.kernels.emulate import CAREFUL, evaluate
 from crossplace.kernels.errors import Refused
 from crossplace.kernels.graph import NUMPY, as_node, placeholder, tracing
@@ -49,7 +50,7 @@ CALLS = [
 def traced(call):
     with tracing(), collecting_requirements():
         result = as_node(eval(call, {"np": np, "special": special, "math": math, "x": placeholder("x", X.shape)}))
-    value = evaluate({"out": result}, lambda _: X, "float64", CAREFUL)["out"]
+    value = evaluate({"out": result}, lambda _: X, FLOAT64, CAREFUL)["out"]
     assert value.shape == result.shape
     return value
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from crossplace.kernels.catalogue import built_in
-from crossplace.kernels.dtypes import FLOATS
+from crossplace.kernels.dtypes import FLOAT64, FLOATS
 from crossplace.kernels.emulate import CAREFUL, evaluate
 from crossplace.service.check.plan import plan_job
 from crossplace.service.config import Limits
@@ -83,7 +83,7 @@ def test_the_reference_is_the_numeric_gradient_of_the_order_below(check, name, f
 
     def loss(order, argument, move):
         values = case.arrays() | {argument: reference[argument] + move}
-        below = evaluate(derivatives[order - 1].results, values.__getitem__, "float64", CAREFUL)
+        below = evaluate(derivatives[order - 1].results, values.__getitem__, FLOAT64, CAREFUL)
         return sum((values[cot] * below[result]).sum() for cot, result in derivatives[order].cotangents.items())
 
     for order in (1, 2, 3):

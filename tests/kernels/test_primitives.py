@@ -4,6 +4,7 @@ import mpmath
 import numpy as np
 import pytest
 
+from crossplace.kernels.dtypes import FLOAT64
 from crossplace.kernels.emulate import CAREFUL, evaluate
 from crossplace.kernels.graph import Primitive, ancestors, as_node, placeholder, tracing
 from crossplace.kernels.primitives import (
@@ -16,6 +17,7 @@ from crossplace.kernels.primitives import (
     shapes,
     windows,
 )
+from crossplace.kernels.summation import tiled_matmul
 from crossplace.kernels.trace.autodiff import vjp
 
 X = np.array([0.3, -1.2, 0.7, 1.9, -0.4, 1.1])
@@ -77,8 +79,8 @@ TABLE = {
     "reshape": both(lambda x: x.reshape(3, 2)),
     "transpose": both(lambda x: x.reshape(1, 2, 3).transpose(2, 0, 1)),
     "broadcast": both(lambda x: np.broadcast_to(x.reshape(3, 1, 2), (2, 3, 2, 2))),
-    "cut": both(lambda x: x[::-2]),
-    "embed": both(lambda x: np.pad(x, (2, 1))),
+    "slice": both(lambda x: x[::-2]),
+    "pad": both(lambda x: np.pad(x, (2, 1))),
     "concatenate": both(lambda x: np.concatenate([x[3:], x, x[:1]])),
     "sum": both(lambda x: x.reshape(2, 3).sum(1)),
     "cumsum": both(lambda x: x.reshape(2, 3).cumsum(1)),
@@ -95,16 +97,16 @@ TABLE = {
         lambda x: convolution.convolve(x.reshape(1, 1, 2, 3), x[1:3].reshape(1, 1, 1, 2), WINDOW, 1),
         lambda x: x[PIXELS].reshape(2, 4).T @ x[1:3],
     ),
-    "spread": (
+    "conv_input_grad": (
         lambda x: convolution.conv_input_grad(x[:4].reshape(1, 1, 2, 2), x[3:5].reshape(1, 1, 1, 2), WINDOW, 1),
         lambda x: added_at(PIXELS, np.outer(x[3:5], x[:4]).ravel()),
     ),
-    "correlate": (
+    "conv_filter_grad": (
         lambda x: convolution.conv_filter_grad(x.reshape(1, 1, 2, 3), x[1:5].reshape(1, 1, 2, 2), WINDOW, 1),
         lambda x: x[PIXELS].reshape(2, 4) @ x[1:5],
     ),
     "store": (annotations.store, lambda x: x),
-    "custom": (
+    "custom_vjp": (
         lambda x: annotations.custom_vjp(np.exp(x * x), x, lambda g: g * 2 * x * np.exp(x * x)),
         mapped(lambda x: mpmath.exp(x * x)),
     ),
@@ -134,7 +136,7 @@ def test_derivatives_to_third_order(name):
         orders = [(np.sin(y).ravel() * weights).sum()]
         for seed in (1.0, *directions):
             orders += vjp([orders[-1]], [as_node(seed)], [x])
-    got = evaluate(dict(enumerate(orders)), lambda _: X, "float64", CAREFUL)
+    got = evaluate(dict(enumerate(orders)), lambda _: X, FLOAT64, CAREFUL)
 
     def loss(axis, *steps):
         point = mapped(mpmath.mpf)(X) + sum(way * step for way, step in zip([axis, *directions], steps))
@@ -154,5 +156,5 @@ def test_tiles_change_only_the_order_of_a_sum(tile, length):
     index = np.arange(length) % 2
     assert (reductions.SUM.compute(x, (0, 1), tile) == x.sum((0, 1), keepdims=True)).all()
     assert (reductions.CUMSUM.compute(x, 1, tile) == x.cumsum(1)).all()
-    assert (matmul.tiled_matmul(x[0].T, x, tile) == x[0].T @ x).all()
+    assert (tiled_matmul(x[0].T, x, tile) == x[0].T @ x).all()
     assert (indexing.SCATTER.compute(x[0], index, 2, tile) == [x[0, ::2].sum(0), x[0, 1::2].sum(0)]).all()

@@ -12,7 +12,6 @@ import numpy as np
 
 from crossplace.kernels.case import Case, Tensor
 from crossplace.kernels.declare import Attrs, Op
-from crossplace.kernels.dtypes import numpy_dtype
 from crossplace.kernels.graph import Array, Shape
 from crossplace.kernels.program import Apply, trace
 from crossplace.workers.place import Outcome, Place, PlaceDescription
@@ -42,7 +41,7 @@ def calling_convention(case: Case, order: int) -> tuple[dict[str, Tensor], dict[
     """A kernel knows nothing of frozen inputs or unfetched results: their cotangents arrive as zeros."""
     whole = trace(dataclasses.replace(case.program, frozen=frozenset(), fetch=None, order=order))
     arguments = {
-        name: case.tensors.get(name) or Tensor.of(np.zeros(node.shape, numpy_dtype(case.dtype)))
+        name: case.tensors.get(name) or Tensor.of(np.zeros(node.shape, case.dtype.numpy))
         for name, node in whole.arguments.items()
     }
     return arguments, {name: node.shape for name, node in whole.derivatives[order].results.items()}

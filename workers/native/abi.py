@@ -17,7 +17,7 @@ from ctypes import (
 )
 from typing import Any
 
-from crossplace.kernels.dtypes import numpy_dtype
+from crossplace.kernels.dtypes import DType
 from crossplace.kernels.graph import Shape
 
 OK, NOT_IMPLEMENTED = 0, 1
@@ -67,7 +67,7 @@ def _array(element: Any, values: Any) -> Any:
 def tensor(address: int, device: int, dtype: str, shape: Shape, strides: Shape) -> DLTensor:
     if len(shape) > MAX_AXES:
         raise NotImplementedError(f"a native kernel takes at most {MAX_AXES} axes")
-    kind = (_TYPE_CODES[dtype[0]], 8 * numpy_dtype(dtype).itemsize, 1)
+    kind = (_TYPE_CODES[dtype[0]], 8 * DType(dtype).numpy.itemsize, 1)
     return DLTensor(address, device, 0, len(shape), *kind, _array(c_int64, shape), _array(c_int64, strides), 0)
 
 

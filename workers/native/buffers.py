@@ -8,7 +8,7 @@ from types import ModuleType
 import numpy as np
 
 from crossplace.kernels.case import Tensor
-from crossplace.kernels.dtypes import numpy_dtype
+from crossplace.kernels.dtypes import DType
 from crossplace.kernels.graph import Array, Shape
 from crossplace.kernels.layouts import storage
 from crossplace.workers.native import abi
@@ -23,7 +23,7 @@ class Fenced:
 
     def __init__(self, size: int, dtype: str, cupy: ModuleType | None, filler: int, content: Array = None) -> None:
         self.dtype, self.cupy, self.filler = dtype, cupy, filler
-        width = numpy_dtype(dtype).itemsize
+        width = DType(dtype).numpy.itemsize
         fence = 1024 * min(size // 1024 + 2, 1024)  # wide enough for a kernel that writes twice too much
         self.memory = (cupy or np).full(size + 2 * fence + _ALIGNMENT, filler, f"u{width}")
         base = self.memory.data.ptr if cupy else self.memory.ctypes.data
@@ -58,13 +58,13 @@ class Input:
 class Output:
     def __init__(self, shape: Shape, dtype: str, cupy: ModuleType | None) -> None:
         self._shape = shape
-        self._fenced = Fenced(math.prod(shape), dtype, cupy, _POISON[numpy_dtype(dtype).itemsize])
+        self._fenced = Fenced(math.prod(shape), dtype, cupy, _POISON[DType(dtype).numpy.itemsize])
         self.tensor = self._fenced.describe(shape, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
 
     def collect(self) -> tuple[Array, tuple[str, str] | None]:
         """Give the result, with the cause and detail of any fault in how it was written."""
         bits, before, after = self._fenced.read()
-        values = bits.view(numpy_dtype(self._fenced.dtype)).reshape(self._shape)
+        values = bits.view(DType(self._fenced.dtype).numpy).reshape(self._shape)
         if before or after:
             count, side = (after, "past the end") if after else (before, "before the start")
             return values, ("out_of_bounds", f"the kernel wrote {count:,} element{'s' * (count > 1)} {side} of it")

@@ -5,30 +5,39 @@ from __future__ import annotations
 import numpy as np
 
 from crossplace.kernels.budget.precision import SIGMAS, Precision
-from crossplace.kernels.budget.rules.elementwise import as_used_by
-from crossplace.kernels.budget.value import Ball, added, anywhere
+from crossplace.kernels.budget.rules.moves import as_used_by, exact
+from crossplace.kernels.budget.value import (
+    Uncertain,
+    added,
+    anywhere,
+)
 from crossplace.kernels.graph import Array, Node
-from crossplace.kernels.primitives import elementwise
-from crossplace.kernels.primitives.reductions import MAX
+from crossplace.kernels.summation import largest_over
 
 _JUMP = 1 / (SIGMAS - 1)  # as an error, a jump fits its budget with room for rounding
 
 
-def compare(node: Node, args: list[Ball], precision: Precision) -> Ball:
-    value = node.primitive.compute(*(ball.value for ball in args))
-    if node.args[0].kind == "b":
-        return Ball(value, drift=added(ball.drift for ball in args))
-    if node.primitive not in (elementwise.greater, elementwise.greater_equal) or node.args[0].kind != "f":
-        return Ball(value)  # `==` picks out special values, such as an ignored label; it is no kink
-    (a, b), error = args, added(ball.error for ball in args)
+def predicate(node: Node, args: list[Uncertain], precision: Precision) -> Uncertain:
+    """Logic is unsure where an argument is. `==` picks out special values, such as an ignored label, so it is sure."""
+    value = node.primitive.compute(*(arg.value for arg in args))
+    return Uncertain(value, systematic=added(arg.systematic for arg in args) if node.args[0].kind == "b" else None)
+
+
+def inequality(node: Node, args: list[Uncertain], precision: Precision) -> Uncertain:
+    if node.args[0].kind != "f":
+        return predicate(node, args, precision)
+    value = node.primitive.compute(*(arg.value for arg in args))
+    (a, b), error = args, added(arg.error for arg in args)
     unsure = [a.value == b.value] if precision.any_subgradient else []
     if error is not None:
         unsure.append(~(np.abs(a.value - b.value) >= SIGMAS * error) & (error != 0))
     either = added(unsure)
-    return Ball(value, drift=np.where(either, 1.0, 0.0) if either is not None and anywhere(either) else None)
+    return Uncertain(value, systematic=np.where(either, 1.0, 0.0) if either is not None and anywhere(either) else None)
 
 
-def choose(node: Node, args: list[Ball], precision: Precision) -> Ball:
+def choose(node: Node, args: list[Uncertain], precision: Precision) -> Uncertain:
+    if node.kind != "f":
+        return exact(node, args, precision)
     condition, a, b = as_used_by(node, args)
 
     def picked(first: Array, second: Array) -> Array:
@@ -36,37 +45,45 @@ def choose(node: Node, args: list[Ball], precision: Precision) -> Ball:
             return None
         return np.where(condition.value, 0.0 if first is None else first, 0.0 if second is None else second)
 
-    drift = picked(a.drift, b.drift)
-    if condition.drift is not None:
+    systematic = picked(a.systematic, b.systematic)
+    if condition.systematic is not None:
         other = added([_JUMP * np.abs(a.value - b.value), picked(b.error, a.error)])
-        drift = added([drift, np.where(condition.drift > 0, other, 0.0)])
-    echoes = {source: picked(a.echoes.get(source), b.echoes.get(source)) for source in a.echoes | b.echoes}
-    return Ball(picked(a.value, b.value), picked(a.noise, b.noise), drift, echoes, a.wild or b.wild)
+        systematic = added([systematic, np.where(condition.systematic > 0, other, 0.0)])
+    correlated = {
+        source: picked(a.correlated.get(source), b.correlated.get(source)) for source in a.correlated | b.correlated
+    }
+    return Uncertain(
+        picked(a.value, b.value),
+        picked(a.independent, b.independent),
+        systematic,
+        correlated,
+        a.has_nonfinite or b.has_nonfinite,
+    )
 
 
-def _below_top(node: Node, x: Ball) -> tuple[Array, Array, Array]:
+def _below_top(node: Node, x: Uncertain) -> tuple[Array, Array, Array]:
     """The maximum, each element's distance below it, and the maximum's error."""
-    top = MAX.compute(x.value, **node.params)
+    top = largest_over(x.value, node.params["axes"])
     gap = np.where((x.value == top) | np.isnan(top), 0.0, top - x.value)
     if x.exact or not x.value.size:
         return top, gap, None
-    return top, gap, MAX.compute(x.operand.error - gap / SIGMAS, **node.params)
+    return top, gap, largest_over(x.operand.error - gap / SIGMAS, node.params["axes"])
 
 
-def maximum(node: Node, args: list[Ball], precision: Precision) -> Ball:
+def maximum(node: Node, args: list[Uncertain], precision: Precision) -> Uncertain:
     top, _, error = _below_top(node, args[0])
-    return Ball(top, error, wild=args[0].wild or not args[0].value.size)
+    return Uncertain(top, error, has_nonfinite=args[0].has_nonfinite or not args[0].value.size)
 
 
-def share_of_maximum(node: Node, args: list[Ball], precision: Precision) -> Ball:
+def share_of_maximum(node: Node, args: list[Uncertain], precision: Precision) -> Uncertain:
     (x,) = args
     value = node.primitive.compute(x.value, **node.params)
     if x.exact and not precision.any_subgradient:
-        return Ball(value, wild=x.wild)
+        return Uncertain(value, has_nonfinite=x.has_nonfinite)
     _, gap, error = _below_top(node, x)
     near = (gap == 0) if precision.any_subgradient else np.zeros_like(gap, bool)
     if error is not None:
         reach = SIGMAS * (x.error + error)
         near = near | (~(gap > reach) & (reach != 0))
     tied = near & (near.sum(node.params["axes"], keepdims=True) > 1)
-    return Ball(value, drift=np.where(tied, _JUMP, 0.0), wild=x.wild)
+    return Uncertain(value, systematic=np.where(tied, _JUMP, 0.0), has_nonfinite=x.has_nonfinite)

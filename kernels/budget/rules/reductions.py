@@ -4,94 +4,68 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
 from crossplace.kernels.budget.precision import CAREFUL_RUN, Precision
+from crossplace.kernels.budget.rules.moves import computed
 from crossplace.kernels.budget.value import (
-    Ball,
-    Source,
+    Uncertain,
     added,
     anywhere,
     beyond,
     finite,
+    full,
     in_squares,
     mark_overflow,
     norm_under,
     split_by_range,
 )
-from crossplace.kernels.dtypes import format_of, quantum, working_dtype
-from crossplace.kernels.fusion.lazy import Lazy, eagerly, lazy, realize
+from crossplace.kernels.dtypes import quantum
+from crossplace.kernels.fusion.lazy import Lazy, lazy, realize
 from crossplace.kernels.graph import Array, Node
-from crossplace.kernels.primitives.matmul import depth_of
-from crossplace.kernels.primitives.reductions import CUMSUM, MAX, SHARE_OF_MAX, SUM
-from crossplace.kernels.primitives.shapes import BROADCAST, RESHAPE
-
-FUSED = (SUM, MAX, SHARE_OF_MAX, BROADCAST, RESHAPE)  # beside the elementwise primitives, those that take Lazy arrays
+from crossplace.kernels.summation import tiled_sum
 
 
-def full(error: Array, like: Array) -> Array:
-    """An error, which may be a number or have fewer axes, with the shape of its value."""
-    if error is None or getattr(error, "shape", None) == like.shape:
-        return error
-    return np.broadcast_to(error, like.shape) if getattr(error, "ndim", 0) else np.zeros_like(like, np.float64) + error
+@dataclass(frozen=True)
+class Summed:
+    """The budget rule of a primitive whose every result is the plain sum of some elements of its first argument."""
+
+    whole_axes: bool = False  # It adds all the elements along the parameter `axes`.
+    # The largest partial sum, which ordered data takes far above the total.
+    peak: Callable[..., Array] | None = None
+
+    def __call__(self, node: Node, args: list[Uncertain], precision: Precision) -> Uncertain:
+        x, wide_range = args[0].operand, precision.wide_range
+        axes = node.params["axes"] if self.whole_axes else ()
+
+        def add(terms: Array) -> Array:
+            return computed(node, full(terms, x.value), *(arg.value for arg in args[1:]))
+
+        count = math.prod(x.value.shape[axis] for axis in axes) if axes else add(1.0)
+        correlated, systematics = {}, [None if x.systematic is None else add(x.systematic)]
+        for source, share in x.correlated.items():
+            # Along an axis on which the source was broadcast, its error is one number, so signs may cancel.
+            shape = (1,) * (node.ndim - len(source.shape)) + source.shape
+            alike = tuple(axis for axis in axes if shape[axis] == 1)
+            along = tiled_sum(full(share, x.value), alike)
+            if alike and alike == axes:
+                correlated[source] = along
+            else:
+                systematics.append(add(np.abs(share)) if not alike else tiled_sum(np.abs(along), axes))
+        independent = None if x.independent is None else norm_under(add, x.independent, wide_range=wide_range)
+        carried = Uncertain(add(x.value), independent, added(systematics), correlated)
+        terms = x.finite_value
+        peak = self.peak(terms, **node.params) if precision.serial and self.peak and terms.size else None
+        norm = norm_under(add, terms, wide_range=wide_range)
+        inherited = add(np.where(np.isfinite(x.value), 0.0, 1.0)) > 0 if x.has_nonfinite else False
+        return _accumulate(carried, norm, count, peak, lambda: add(np.abs(terms)), inherited, precision)
 
 
-def computed(node: Node, *args: Array) -> Array:
-    if node.primitive in FUSED:
-        return node.primitive.compute(*args, **node.params)
-    return eagerly(node.primitive.compute, *args, **node.params)
-
-
-def summed(node: Node, args: list[Ball], precision: Precision) -> Ball:
-    x, wide_range = args[0].operand, precision.dtype == "float64"
-
-    def add(terms: Array) -> Array:
-        return computed(node, full(terms, x.value), *(ball.value for ball in args[1:]))
-
-    count = math.prod(x.value.shape[axis] for axis in node.params["axes"]) if node.primitive is SUM else add(1.0)
-    echoes, drifts = {}, [None if x.drift is None else add(x.drift)]
-    for source, echo in x.echoes.items():
-        alike = _axes_alike(node, source)
-        along = SUM.compute(full(echo, x.value), alike)
-        if alike and alike == node.params["axes"]:
-            echoes[source] = along
-        else:
-            drifts.append(SUM.compute(np.abs(along), node.params["axes"]) if alike else add(np.abs(echo)))
-    carried = Ball(
-        add(x.value),
-        None if x.noise is None else norm_under(add, x.noise, wide_range=wide_range),
-        added(drifts),
-        echoes,
-    )
-    peak = _peak(node, x.tame) if precision.serial else None
-    norm = norm_under(add, x.tame, wide_range=wide_range)
-    inherited = add(np.where(np.isfinite(x.value), 0.0, 1.0)) > 0 if x.wild else False
-    return _accumulate(carried, norm, count, peak, lambda: add(np.abs(x.tame)), inherited, precision)
-
-
-def _axes_alike(node: Node, source: Source) -> tuple[int, ...]:
-    """The summed axes along which a source was broadcast: there its error is one number, so signs may cancel."""
-    if node.primitive is not SUM:
-        return ()
-    shape = (1,) * (node.ndim - len(source.shape)) + source.shape
-    return tuple(axis for axis in node.params["axes"] if shape[axis] == 1)
-
-
-def _peak(node: Node, terms: Array) -> Array:
-    """The largest partial sum, which ordered data takes far above the total."""
-    if not terms.size or node.primitive not in (SUM, CUMSUM):
-        return None
-    if node.primitive is CUMSUM:
-        return np.abs(np.cumsum(terms, node.params["axis"])).max(node.params["axis"], keepdims=True)
-    axes = node.params["axes"]
-    rows = np.moveaxis(terms, axes, tuple(range(len(axes)))).reshape(-1, node.size)
-    return np.abs(np.cumsum(rows, 0)).max(0).reshape(node.shape)
-
-
-def product(node: Node, args: list[Ball], precision: Precision) -> Ball:
-    a, b = (ball.operand for ball in args)
-    wide_range, depth = precision.dtype == "float64", depth_of(node)
+def product(node: Node, args: list[Uncertain], precision: Precision) -> Uncertain:
+    a, b = (arg.operand for arg in args)
+    wide_range, depth = precision.wide_range, node.depth
 
     def in_full(left: Array, right: Array) -> Array:
         if left is None or right is None:
@@ -106,24 +80,28 @@ def product(node: Node, args: list[Ball], precision: Precision) -> Ball:
         rest = [in_full(left_rest, added([np.abs(right), right_rest])) if left_rest is not None else None]
         return added([np.sqrt(_product_of_squares(node, left, right)), in_full(left, right_rest), *rest])
 
-    value, size = computed(node, a.value, b.value), norm(a.tame, b.tame)
-    noises = [norm(a.noise, b.tame), norm(a.tame, b.noise)]
-    drifts = [in_full(a.shared, b.tame), in_full(a.tame, b.shared), in_full(a.error, b.error)]
+    value, size = computed(node, a.value, b.value), norm(a.finite_value, b.finite_value)
+    errors = [norm(a.independent, b.finite_value), norm(a.finite_value, b.independent)]
+    systematics = [in_full(a.shared, b.finite_value), in_full(a.finite_value, b.shared), in_full(a.error, b.error)]
     if rounding := precision.operands:
         if rounding.bits:
-            noises.append(2.0**-rounding.bits * (1.4 if rounding.may_truncate else 0.7) * size)
+            errors.append(2.0**-rounding.bits * (1.4 if rounding.may_truncate else 0.7) * size)
         else:
-            steps = [np.minimum(quantum(x, rounding.levels) / 3, np.abs(x)) for x in (a.tame, b.tame)]
-            noises += [norm(steps[0], b.tame), norm(a.tame, steps[1])]
+            steps = [np.minimum(quantum(x, rounding.levels) / 3, np.abs(x)) for x in (a.finite_value, b.finite_value)]
+            errors += [norm(steps[0], b.finite_value), norm(a.finite_value, steps[1])]
         # Rounded operands err with a bias: find it by rounding them as the device does.
-        drifts.append(finite(np.abs(computed(node, rounding.round(a.tame), rounding.round(b.tame)) - value)) / 4)
-        drifts.append(2.0**-rounding.bits * finite(np.abs(value)) / 2 if rounding.may_truncate else None)
-    carried = Ball(value, in_squares(noises, wide_range=wide_range), added(drifts))
+        systematics.append(
+            finite(np.abs(computed(node, rounding.round(a.finite_value), rounding.round(b.finite_value)) - value)) / 4
+        )
+        systematics.append(2.0**-rounding.bits * finite(np.abs(value)) / 2 if rounding.may_truncate else None)
+    carried = Uncertain(value, in_squares(errors, wide_range=wide_range), added(systematics))
     inherited: Array = False
-    if a.wild or b.wild:
-        left, right = (np.where(np.isfinite(ball.value), 0.0, np.nan) for ball in (a, b))
+    if a.has_nonfinite or b.has_nonfinite:
+        left, right = (np.where(np.isfinite(arg.value), 0.0, np.nan) for arg in (a, b))
         inherited = np.isnan(computed(node, left, right))
-    return _accumulate(carried, size, depth, None, lambda: in_full(a.tame, b.tame), inherited, precision, products=1)
+    return _accumulate(
+        carried, size, depth, None, lambda: in_full(a.finite_value, b.finite_value), inherited, precision, products=1
+    )
 
 
 def _product_of_squares(node: Node, left: Array, right: Array) -> Array:
@@ -138,7 +116,7 @@ def _product_of_squares(node: Node, left: Array, right: Array) -> Array:
 
 
 def _accumulate(
-    carried: Ball,
+    carried: Uncertain,
     norm: Array,
     count: Array,
     peak: Array,
@@ -146,10 +124,10 @@ def _accumulate(
     inherited: Array,
     precision: Precision,
     products: int = 0,
-) -> Ball:
+) -> Uncertain:
     """Add the error of the additions themselves to the errors `carried` in by `count` terms of this `norm`."""
-    wild = beyond(carried.value, precision.largest)
-    total = np.abs(finite(carried.value) if wild else carried.value)
+    has_nonfinite = beyond(carried.value, precision.largest)
+    total = np.abs(finite(carried.value) if has_nonfinite else carried.value)
     # 1 if the terms are all equal, about 1/count if their signs are random.
     likeness = np.minimum(np.square(total / np.maximum(norm, 5e-324)) / np.maximum(count, 1), 1.0)
 
@@ -160,19 +138,19 @@ def _accumulate(
         one_sign = partial / np.maximum(absolute_sum(), np.maximum(partial, 5e-324))
         bias = np.maximum(bias, precision.sum_unit * count / 16 * partial * one_sign)
     walk = precision.sum_unit * np.sqrt(np.maximum(run + products - 1, 0))  # each partial sum is rounded
-    working = format_of(working_dtype(precision.dtype))
+    working = precision.dtype.working
     underflow = (working.smallest_normal / 4 if precision.flushes else working.smallest) * count + precision.tiny
-    noises = [
-        None if carried.noise is None else carried.noise * np.sqrt(1 + likeness * likeness * count),
+    errors = [
+        None if carried.independent is None else carried.independent * np.sqrt(1 + likeness * likeness * count),
         walk * math.sqrt(1 / 2) * norm,
         walk * math.sqrt(1 / 3) * partial,
         precision.unit * total,
         underflow,
     ]
-    noise = in_squares(noises, wide_range=precision.dtype == "float64") + bias * (1 - likeness)
-    drift = added([carried.drift, bias * likeness, precision.quantum / 4 if precision.quantum else None])
+    independent = in_squares(errors, wide_range=precision.wide_range) + bias * (1 - likeness)
+    systematic = added([carried.systematic, bias * likeness, precision.quantum / 4 if precision.quantum else None])
     # Terms can overflow on the way to a total that does not.
     if beyond(norm, precision.largest / 1024) and anywhere(on_the_way := absolute_sum() > precision.largest):
-        drift = drift + np.where(on_the_way & (total * 2 < absolute_sum()), np.nan, 0.0)
-    ball = Ball(carried.value, noise, drift, carried.echoes)
-    return mark_overflow(ball, precision.largest, inherited) if wild else ball
+        systematic = systematic + np.where(on_the_way & (total * 2 < absolute_sum()), np.nan, 0.0)
+    result = Uncertain(carried.value, independent, systematic, carried.correlated)
+    return mark_overflow(result, precision.largest, inherited) if has_nonfinite else result

@@ -11,7 +11,7 @@ import numpy as np
 import paddle
 
 from crossplace.kernels.case import Tensor
-from crossplace.kernels.dtypes import numpy_dtype
+from crossplace.kernels.dtypes import BFLOAT16
 from crossplace.kernels.graph import Array
 from crossplace.kernels.layouts import storage
 from crossplace.kernels.program import DerivativeOrder
@@ -56,7 +56,7 @@ class Paddle(Tape):
 
     def array(self, tensor: Native) -> Array:
         values = np.array(tensor.numpy() if isinstance(tensor, paddle.Tensor) else tensor)
-        return values.view(numpy_dtype("bfloat16")) if values.dtype == np.uint16 else values
+        return values.view(BFLOAT16.numpy) if values.dtype == np.uint16 else values
 
     def skip_reason(self, error: BaseException) -> str | None:
         found = ((re.search(pattern, str(error)), words) for pattern, words in _LACKS.items())

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from crossplace.kernels.case import Tensor
-from crossplace.kernels.dtypes import numpy_dtype
+from crossplace.kernels.dtypes import BFLOAT16
 from crossplace.kernels.graph import Array
 from crossplace.kernels.layouts import storage
 from crossplace.workers.frameworks.library import Function, Native, Values, first_line
@@ -50,7 +50,7 @@ class Torch(Tape):
         if not isinstance(tensor, torch.Tensor):
             return np.array(tensor)
         if tensor.dtype == torch.bfloat16:
-            return self.array(tensor.detach().clone().view(torch.int16)).view(numpy_dtype("bfloat16"))
+            return self.array(tensor.detach().clone().view(torch.int16)).view(BFLOAT16.numpy)
         return np.array(tensor.to_dense().numpy(force=True))
 
     def skip_reason(self, error: BaseException) -> str | None:

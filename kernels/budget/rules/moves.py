@@ -1,0 +1,123 @@
+"""The errors of steps that do no arithmetic: inputs, moves, and stores to memory."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from crossplace.kernels.budget.precision import Precision
+from crossplace.kernels.budget.value import (
+    Uncertain,
+    added,
+    beyond,
+    full,
+    mark_overflow,
+)
+from crossplace.kernels.dtypes import DType, round_to
+from crossplace.kernels.fusion.lazy import eagerly
+from crossplace.kernels.graph import INPUT, Array, Node
+
+
+def computed(node: Node, *args: Array) -> Array:
+    """The node's primitive on these arrays, which may be Lazy."""
+    if node.primitive.fuses:
+        return node.primitive.compute(*args, **node.params)
+    return eagerly(node.primitive.compute, *args, **node.params)
+
+
+def as_used_by(node: Node, args: list[Uncertain]) -> list[Uncertain]:
+    """An argument that is broadcast shares its error between elements."""
+    return [
+        value if arg.shape == node.shape or arg.is_constant or arg.kind != "f" else value.broadcast
+        for arg, value in zip(node.args, args)
+    ]
+
+
+def given(value: Array, node: Node, precision: Precision) -> Uncertain:
+    """An input, which is exact unless a relaxation says otherwise, or a constant, which a kernel must round."""
+    if node.kind != "f":
+        return Uncertain(value.astype(node.dtype, copy=False))
+    value = value.astype(np.float64, copy=False)
+    exact = Uncertain(value, has_nonfinite=beyond(value, np.finfo(np.float64).max))
+    x, is_input, errors = exact.finite_value, node.primitive is INPUT, []
+    if not is_input:
+        off = np.abs(round_to(x, precision.constants) - x)
+        errors.append(off / 2 if off.any() else None)
+    if precision.flushes:
+        errors.append(_flushed(x, precision.dtype if is_input else precision.constants))
+    if precision.quantum:
+        errors.append(np.mod(x, precision.quantum) / 4)
+    independent = precision.input_unit * np.abs(x) if precision.input_unit and is_input else None
+    return Uncertain(value, independent, added(errors), has_nonfinite=exact.has_nonfinite)
+
+
+def _flushed(value: Array, dtype: DType) -> Array:
+    return np.where(np.abs(value) < 2 * dtype.smallest_normal, np.abs(value) / 4, 0.0)
+
+
+def exact(node: Node, args: list[Uncertain], precision: Precision) -> Uncertain:
+    """Integers have no error. They stay out of compiled loops, which hold every value as a double."""
+    return Uncertain(eagerly(node.primitive.compute, *(arg.value for arg in args), **node.params))
+
+
+def unchanged(node: Node, args: list[Uncertain], precision: Precision) -> Uncertain:
+    return args[0]
+
+
+def cancels_out(node: Node, args: list[Uncertain], precision: Precision) -> Uncertain:
+    """Whatever error the value has, the result is the same."""
+    return Uncertain(args[0].value, has_nonfinite=args[0].has_nonfinite)
+
+
+def converted(node: Node, args: list[Uncertain], precision: Precision) -> Uncertain:
+    """An integer that becomes a float is rounded as a constant is."""
+    return given(args[0].value, node, precision)
+
+
+def broadcast(node: Node, args: list[Uncertain], precision: Precision) -> Uncertain:
+    (x,) = as_used_by(node, args)
+    return Uncertain(computed(node, x.value), x.independent, x.systematic, x.correlated, x.has_nonfinite)
+
+
+@dataclass(frozen=True)
+class Moved:
+    """Each element takes its error with it."""
+
+    copies: bool = False  # One element may land in many places, which then share its error.
+    data: slice = field(default_factory=lambda: slice(1))  # The arguments that move. Any others are indices.
+
+    def __call__(self, node: Node, args: list[Uncertain], precision: Precision) -> Uncertain:
+        value, moving = computed(node, *(arg.value for arg in args)), args[self.data]
+
+        def move(errors: list[Array]) -> Array:
+            if all(error is None for error in errors):
+                return None
+            parts = [full(0.0 if error is None else error, arg.value) for error, arg in zip(errors, moving)]
+            return computed(node, *parts, *(arg.value for arg in args[len(moving) :]))
+
+        has_nonfinite = any(arg.has_nonfinite for arg in moving)
+        if self.copies:
+            return Uncertain(value, None, move([arg.error for arg in moving]), has_nonfinite=has_nonfinite)
+        independent, shared = move([arg.independent for arg in moving]), move([arg.shared for arg in moving])
+        return Uncertain(value, independent, shared, has_nonfinite=has_nonfinite)
+
+
+def stored(node: Node, args: list[Uncertain], precision: Precision) -> Uncertain:
+    """A 16-bit result meets its own range only here, because it was held in float32 until now."""
+    (x,), dtype = args, node.element_type.in_job(precision.dtype)
+    if node.kind != "f":
+        return exact(node, args, precision)
+    if dtype == dtype.working:
+        return x
+    rounding = precision.unit * np.abs(x.finite_value)
+    if x.exact:
+        off = np.abs(round_to(x.finite_value, dtype) - x.finite_value) / 2
+        if not beyond(off, 0):
+            return x
+        independent = np.minimum(off, rounding + dtype.smallest)
+    else:
+        independent = np.maximum(0.0 if x.independent is None else x.independent, rounding) + dtype.smallest / 4
+    systematic = added([x.systematic, _flushed(x.finite_value, dtype) if precision.flushes else None])
+    result = Uncertain(x.value, independent, systematic, x.correlated, x.has_nonfinite)
+    return mark_overflow(result, dtype.largest, ~np.isfinite(x.value)) if beyond(x.value, dtype.largest) else result

@@ -1,0 +1,247 @@
+"""Each primitive's budget, pinned from both sides by the errors that real rounded arithmetic makes.
+
+A formula is worked by NumPy in the dtype, so that every step rounds, and again in float64 for the truth. The budget
+must hold every error, and must be a stated factor of the error that comes nearest to it, give or take 60%.
+"""
+
+import dataclasses
+import importlib
+import pkgutil
+from functools import cache
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import special
+
+from crossplace.kernels import primitives
+from crossplace.kernels.budget.precision import strict
+from crossplace.kernels.budget.reference import reference
+from crossplace.kernels.dtypes import BFLOAT16, FLOAT, FLOAT16, FLOAT32, INTEGER
+from crossplace.kernels.graph import MissingRule, Primitive, ancestors, make, placeholder, tracing
+from crossplace.kernels.primitives import annotations, convolution, elementwise, indexing, reductions, windows
+from crossplace.kernels.trace.autodiff import vjp
+
+SHAPE = (64, 1024)
+INDEX = np.arange(1024) % 4
+IMAGE = windows.Window((3, 3), (1, 1), (1, 1), (8, 8))
+LEEWAY = 1.6
+
+
+def in_a_row(terms, axis=-1):
+    """The least accurate sum that a careful kernel makes: one term at a time, in float32."""
+    wide = terms if terms.dtype == np.float64 else terms.astype(np.float32)
+    return np.add.accumulate(wide, axis)
+
+
+def total(terms, axis=-1):
+    return np.take(in_a_row(terms, axis), -1, axis)
+
+
+def wide(x):
+    return x if x.dtype == np.float64 else x.astype(np.float32)
+
+
+def same(function):
+    return function, function
+
+
+def library(primitive, function):
+    """A library function is computed in float32 and rounded to the dtype."""
+    return lambda x, y: primitive(x * x), lambda x, y: function(wide(x * x))
+
+
+def images(x):
+    return x.reshape(-1, 16, 8, 8)
+
+
+def filters(y):
+    return y.ravel()[: 4 * 16 * 9].reshape(4, 16, 3, 3)
+
+
+def patches(x):
+    """[sample, channel, tap row, tap column, window row, window column]."""
+    return sliding_window_view(x, (3, 3), (2, 3)).transpose(0, 1, 4, 5, 2, 3)
+
+
+def folded(taps):
+    out = np.zeros((*taps.shape[:-4], 8, 8), taps.dtype)
+    for i, j in np.ndindex(3, 3):
+        out[..., i : i + 6, j : j + 6] += taps[..., i, j, :, :]
+    return out
+
+
+def taps(x):
+    return x.ravel()[: 200 * 324].reshape(200, 3, 3, 6, 6)
+
+
+def outputs(x):
+    return x.ravel()[: 64 * 4 * 36].reshape(64, 4, 6, 6)
+
+
+# The traced formula, the same in real arithmetic, and the factor in float32 and in 16 bits. Most take a rounded
+# product as their argument, so that the error which they pass on is pinned too.
+TABLE = {
+    "add": (*same(lambda x, y: x + y), 8, 8),
+    "subtract": (*same(lambda x, y: x * x - y), 6, 6),
+    "multiply": (*same(lambda x, y: x * y), 8, 8),
+    "multiply of rounded factors": (*same(lambda x, y: (x * y) * (x * x)), 5, 5),
+    "divide": (*same(lambda x, y: x / (y * y)), 6, 6),
+    "power": (lambda x, y: (x * x) ** y, lambda x, y: wide(x * x) ** wide(y), 7, 6),
+    "sqrt": (*same(lambda x, y: np.sqrt(x * x + 1)), 6, 6),
+    "rsqrt": (*library(elementwise.rsqrt, lambda x: 1 / np.sqrt(x)), 16, 7),
+    "exp": (*library(np.exp, np.exp), 5, 7),
+    "expm1": (*library(np.expm1, np.expm1), 8, 7),
+    "log": (*library(np.log, np.log), 6, 7),
+    "log1p": (*library(np.log1p, np.log1p), 5, 7),
+    "sin": (*library(np.sin, np.sin), 8, 7),
+    "cos": (*library(np.cos, np.cos), 7, 8),
+    "arctan": (*library(np.arctan, np.arctan), 5, 7),
+    "tanh": (*library(np.tanh, np.tanh), 7, 7),
+    "erf": (*library(special.erf, special.erf), 10, 7),
+    "sigmoid": (*library(special.expit, lambda x: 1 / (1 + np.exp(-x))), 7, 8),
+    "softplus": (*library(elementwise.softplus, lambda x: np.log1p(np.exp(x))), 6, 7),
+    "negative": (*same(lambda x, y: -(x * y)), 8, 8),
+    "absolute": (*same(lambda x, y: np.abs(x * y)), 8, 8),
+    "relu": (lambda x, y: elementwise.relu(x * y), lambda x, y: np.maximum(x * y, 0), 8, 8),
+    "maximum": (*same(lambda x, y: np.maximum(x * y, x * x)), 8, 8),
+    "where": (*same(lambda x, y: np.where(x > y, x * y, x * x)), 8, 8),
+    "greater": (*same(lambda x, y: np.where(x * y / y > x, x, y)), 1, 1),
+    "greater_equal": (*same(lambda x, y: np.where(x * y / y >= x, x, y)), 1, 1),
+    "reshape": (*same(lambda x, y: (x * y).reshape(256, 256)), 8, 8),
+    "transpose": (*same(lambda x, y: (x * y).T), 8, 8),
+    "broadcast": (*same(lambda x, y: np.broadcast_to(x * y, (2, *SHAPE))), 8, 16),
+    "slice": (*same(lambda x, y: (x * y)[::-2]), 8, 8),
+    "pad": (*same(lambda x, y: np.pad(x * y, 1)), 8, 8),
+    "concatenate": (*same(lambda x, y: np.concatenate([x * y, x])), 8, 8),
+    "take": (lambda x, y: indexing.take(x * y, INDEX), lambda x, y: (x * y)[INDEX], 8, 16),
+    "unfold": (lambda x, y: windows.unfold(images(x * y), IMAGE), lambda x, y: patches(images(x * y)), 8, 8),
+    "stop_gradient": (lambda x, y: annotations.stop_gradient(x * y), lambda x, y: x * y, 8, 8),
+    "custom_vjp": (lambda x, y: annotations.custom_vjp(x * y, x, lambda g: g), lambda x, y: x * y, 8, 8),
+    "pivot": (lambda x, y: np.exp(x - annotations.pivot(y)), lambda x, y: np.exp(wide(x - y)), 5, 6),
+    "store": (*same(lambda x, y: x * 0.5 + y), 8, 8),
+    "max": (*same(lambda x, y: (x * y).reshape(-1, 4).max(-1)), 8, 8),
+    "sum": (lambda x, y: x.sum(-1), lambda x, y: total(x), 14, 9),
+    "sum of like signs": (lambda x, y: np.abs(x).sum(-1), lambda x, y: total(np.abs(x)), 34, 9),
+    "sum of rounded terms": (
+        lambda x, y: (x * y).reshape(-1, 16).sum(-1),
+        lambda x, y: total((x * y).reshape(-1, 16)),
+        6,
+        6,
+    ),
+    "sum with a shared error": (
+        lambda x, y: (np.abs(x) * (y * y)[:, :1]).reshape(64, 64, 16).sum(-1),
+        lambda x, y: total((np.abs(x) * (y * y)[:, :1]).reshape(64, 64, 16)),
+        9,
+        9,
+    ),
+    "cumsum": (lambda x, y: x.cumsum(-1), lambda x, y: in_a_row(x), 6, 8),
+    "scatter": (lambda x, y: indexing.scatter(x.T, INDEX, 4), lambda x, y: total(x.T.reshape(-1, 4, 64), 0), 10, 8),
+    "fold": (lambda x, y: windows.fold(taps(x), IMAGE), lambda x, y: folded(wide(taps(x))), 5, 8),
+    "matmul": (lambda x, y: x @ y.T, lambda x, y: total(wide(x)[:, None] * wide(y)), 8, 8),
+    "matmul of rounded operands": (
+        lambda x, y: (x * y) @ (y * y).T,
+        lambda x, y: total(wide(x * y)[:, None] * wide(y * y)),
+        8,
+        6,
+    ),
+    "convolve": (
+        lambda x, y: convolution.convolve(images(x), filters(y), IMAGE, 1),
+        lambda x, y: total(
+            (wide(patches(images(x)))[:, None] * wide(filters(y))[..., None, None]).reshape(64, 4, -1, 6, 6), 2
+        ),
+        7,
+        8,
+    ),
+    "conv_input_grad": (
+        lambda x, y: convolution.conv_input_grad(outputs(x), filters(y), IMAGE, 1),
+        lambda x, y: folded(total(wide(outputs(x))[:, :, None, None, None] * wide(filters(y))[..., None, None], 1)),
+        9,
+        8,
+    ),
+    "conv_filter_grad": (
+        lambda x, y: convolution.conv_filter_grad(images(x)[:16], outputs(y)[:16], IMAGE, 1),
+        lambda x, y: total(
+            np.einsum("ncijhw,nohw->ocijnhw", wide(patches(images(x)[:16])), wide(outputs(y)[:16])).reshape(
+                4, 16, 3, 3, -1
+            )
+        ),
+        11,
+        9,
+    ),
+}
+DTYPES = [FLOAT32, FLOAT16, BFLOAT16]
+
+
+def inputs(dtype):
+    random = np.random.default_rng(0)
+    return [(random.uniform(0.25, 2, SHAPE) * random.choice([-1, 1], SHAPE)).astype(dtype.numpy) for _ in "xy"]
+
+
+@cache
+def errors_and_budget(name, dtype):
+    traced, real, *_ = TABLE[name]
+    x, y = inputs(dtype)
+    with tracing():
+        out = annotations.store(traced(placeholder("x", SHAPE), placeholder("y", SHAPE)))
+    assert name.split()[0] in {node.primitive.name for node in ancestors([out])}
+    ((value, budget, *_),) = reference({"out": out}, {"x": x, "y": y}.get, strict(dtype)).values()
+    truth = real(x.astype(np.float64), y.astype(np.float64))
+    np.testing.assert_allclose(value, truth, rtol=1e-9, atol=1e-11)
+    return np.abs(real(x, y).astype(dtype.numpy).astype(np.float64) - truth), budget
+
+
+def is_pinned(name, dtype, scale=1):
+    errors, budget = errors_and_budget(name, dtype)
+    stated = TABLE[name][2 if dtype == FLOAT32 else 3]
+    factor = np.min(scale * budget[errors > 0] / errors[errors > 0])
+    return max(1, stated / LEEWAY) <= factor <= stated * LEEWAY
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("name", TABLE)
+def test_the_budget_holds_real_errors_and_lies_within_its_factor_of_them(name, dtype):
+    assert is_pinned(name, dtype)
+
+
+@pytest.mark.parametrize("scale", [4, 1 / 4])
+def test_a_budget_four_times_wider_or_narrower_fails(scale):
+    assert [(name, dtype) for name in TABLE for dtype in DTYPES if is_pinned(name, dtype, scale)] == []
+
+
+def test_a_share_of_the_maximum_has_a_budget_only_where_rounding_can_change_the_winner():
+    x = np.array([[1, 1 + 2.0**-10, 0.5], [1, 1.25, 0.5]], np.float16)
+    with tracing():
+        scaled = placeholder("x", x.shape) * 0.7
+        share = make(reductions.SHARE_OF_MAX, [scaled], x.shape, FLOAT, axes=(1,), first=False)
+    budget = reference({"": share}, lambda _: x, strict(FLOAT16))[""].budget
+    np.testing.assert_array_equal((budget >= 1) & (budget < 2), [[True, True, False], [False] * 3])
+    assert not budget[1].any()
+
+
+def test_an_integer_that_the_working_dtype_cannot_hold_has_a_budget_of_its_rounding():
+    n = np.array([3, 2**24 + 1, 2**26 + 3])
+    with tracing():
+        as_float = elementwise.as_float(placeholder("n", n.shape, INTEGER))
+    budget = reference({"": as_float}, lambda _: n, strict(FLOAT32))[""].budget
+    errors = np.abs(n.astype(np.float32).astype(np.int64) - n)
+    assert ((errors <= budget) & (budget <= 4 * errors)).all()
+
+
+def test_no_primitive_is_left_out():
+    modules = [
+        importlib.import_module(f"{primitives.__name__}.{m.name}") for m in pkgutil.iter_modules(primitives.__path__)
+    ]
+    names = {p.name for module in modules for p in vars(module).values() if isinstance(p, Primitive)}
+    tested_above = {"share_of_max", "to_float"}
+    exact = {"literal", "equal", "isfinite", "logical_and", "logical_or", "logical_not", "nearest_integer"}
+    assert names == {name.split()[0] for name in TABLE} | tested_above | exact
+
+
+@pytest.mark.parametrize("rule", ["vjps", "budget"])
+def test_a_missing_rule_is_an_error_that_names_the_primitive(rule):
+    whole = Primitive("cube", lambda x: x**3, (lambda g, y, x: 3 * g * x * x,), elementwise.exp.budget)
+    with tracing(), pytest.raises(MissingRule, match=f"cube has no {rule} rule"):
+        x = placeholder("x", (2,))
+        y = make(dataclasses.replace(whole, **{rule: None}), [x], x.shape, FLOAT)
+        reference({"y": y, "slope": vjp([y], [x], [x])[0]}, lambda _: np.ones(2), strict(FLOAT32))
