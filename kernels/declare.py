@@ -7,18 +7,16 @@ import typing
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias, TypeVar, overload
+from typing import Annotated, Any, Literal, TypeAlias, TypeVar, overload
 
 from crossplace.kernels import trace  # noqa: F401 (it teaches NumPy's functions to take nodes)
 from crossplace.kernels.attributes import Attribute, described, validated
+from crossplace.kernels.choices import Choices
 from crossplace.kernels.dtypes import FLOATS, INTEGERS
 from crossplace.kernels.errors import Refused, unknown
 from crossplace.kernels.graph import Array, Node, Shape, as_node
 from crossplace.kernels.opaque_kernel import OpaqueKernel
 from crossplace.kernels.primitives.annotations import stop_gradient
-
-if TYPE_CHECKING:
-    from crossplace.kernels.generate.choices import Choices
 
 SlotKind: TypeAlias = Literal["differentiable", "fixed", "index"]
 Fixed: TypeAlias = Annotated[Array, "fixed"]  # floats with no gradient

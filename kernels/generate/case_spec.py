@@ -11,14 +11,14 @@ from typing import Any
 
 from crossplace.kernels.caching import cached_property
 from crossplace.kernels.case import Case, Tensor
+from crossplace.kernels.choices import Choice, Choices, Key
 from crossplace.kernels.declare import Op
 from crossplace.kernels.dtypes import INTEGER, DType
 from crossplace.kernels.errors import Refused
-from crossplace.kernels.generate.choices import Choice, Choices, Key
 from crossplace.kernels.generate.defaults import default_cases
-from crossplace.kernels.generate.values import COTANGENTS
 from crossplace.kernels.layouts import LAYOUTS, repeated
 from crossplace.kernels.program import Apply, Program, trace
+from crossplace.kernels.values import COTANGENTS
 
 Background = Callable[[Choice], Any]  # decides what a spec leaves open
 FROZEN: Key = ("frozen", "inputs")

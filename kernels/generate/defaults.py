@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from crossplace.kernels.attributes import Attribute
+from crossplace.kernels.choices import Choices, positive
 from crossplace.kernels.declare import Op
-from crossplace.kernels.generate.choices import Choices, positive
-from crossplace.kernels.generate.values import FINITE
 from crossplace.kernels.graph import Shape
+from crossplace.kernels.values import FINITE
 
 _SMOOTH = ("ordinary", "positive", "negative", "some zeros")  # on which a numeric gradient is sharp
 

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from crossplace.kernels.choices import Choice, Choices, Key, axis_key
 from crossplace.kernels.declare import Op
 from crossplace.kernels.dtypes import DType
 from crossplace.kernels.errors import Refused
 from crossplace.kernels.generate.case_spec import CaseSpec, TracedCase, outline
-from crossplace.kernels.generate.choices import Choice, Choices, Key, axis_key
 from crossplace.kernels.generate.targets import CoverageTarget, coverage_targets
 
 _STRUCTURE = ("rank", "attr", "relation", "indices")

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from crossplace.kernels.case import Case, Tensor
+from crossplace.kernels.choices import RANK, Key, axis_key
 from crossplace.kernels.dtypes import cast
 from crossplace.kernels.errors import Refused
 from crossplace.kernels.generate.case_spec import CaseSpec, TracedCase
-from crossplace.kernels.generate.choices import RANK, Key, axis_key
 from crossplace.kernels.generate.targets import EDGES
 from crossplace.kernels.random import Fill
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from crossplace.kernels.generate.choices import RANK, Key, axis_key
+from crossplace.kernels.choices import RANK, Key, axis_key
 from crossplace.kernels.layouts import LAYOUTS
 
 Options = Mapping[Key, Sequence[Any]]  # all that each choice ever offers; for a size, only its limits

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from crossplace.kernels.case import Case
-from crossplace.kernels.generate.choices import Key, axis_key
+from crossplace.kernels.choices import Key, axis_key
 
 _VALUES = {
     "positive": "is all positive",

@@ -7,10 +7,10 @@ from typing import Annotated, Literal, TypeAlias
 
 from annotated_types import Ge, Le, Len
 
+from crossplace.kernels.choices import Choices
 from crossplace.kernels.errors import Refused
-from crossplace.kernels.generate.choices import Choices
-from crossplace.kernels.generate.values import WITH_NAN
 from crossplace.kernels.graph import Array, Shape
+from crossplace.kernels.values import WITH_NAN
 
 Count: TypeAlias = Annotated[int, Ge(1), Le(2**20)]
 Amount: TypeAlias = Annotated[int, Ge(0), Le(2**20)]

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from crossplace.kernels.choices import Choices
 from crossplace.kernels.errors import Refused
-from crossplace.kernels.generate.choices import Choices
 from crossplace.kernels.graph import Array, Shape
 from crossplace.kernels.primitives.windows import Window
 

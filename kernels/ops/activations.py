@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
+from crossplace.kernels.choices import Choices, positive
 from crossplace.kernels.declare import op
-from crossplace.kernels.generate.choices import Choices, positive
 from crossplace.kernels.graph import Array
 from crossplace.kernels.ops._common import same_shapes, unary
 from crossplace.kernels.primitives import elementwise

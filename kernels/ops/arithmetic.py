@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from crossplace.kernels.choices import Choices, nonzero, positive
 from crossplace.kernels.declare import op
 from crossplace.kernels.errors import Refused
-from crossplace.kernels.generate.choices import Choices, nonzero, positive
-from crossplace.kernels.generate.values import MILD, WITH_NAN
 from crossplace.kernels.graph import Array, Shape
+from crossplace.kernels.values import MILD, WITH_NAN
 
 _EXAMPLE = {"x": (2, 3, 4), "y": (3, 4)}
 _POSITIVE = {"shape": [3, 4], "low": 0.5, "high": 2}

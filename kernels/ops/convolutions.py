@@ -8,10 +8,9 @@ from typing import Annotated
 import numpy as np
 from annotated_types import Len
 
+from crossplace.kernels.choices import Choices
 from crossplace.kernels.declare import op
 from crossplace.kernels.errors import Refused
-from crossplace.kernels.generate.choices import Choices
-from crossplace.kernels.generate.values import MILD, WITH_NAN
 from crossplace.kernels.graph import Array, Shape, as_node
 from crossplace.kernels.ops._common import (
     Amount,
@@ -28,6 +27,7 @@ from crossplace.kernels.primitives.convolution import conv_input_grad, convolve
 from crossplace.kernels.primitives.elementwise import nearest_integer
 from crossplace.kernels.primitives.indexing import take
 from crossplace.kernels.primitives.windows import Window
+from crossplace.kernels.values import MILD, WITH_NAN
 
 _RENAMES = {"output": "out", "x": "input", "weight": "filter"}
 

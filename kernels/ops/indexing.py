@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from crossplace.kernels import values
+from crossplace.kernels.choices import Choices
 from crossplace.kernels.declare import Index, op
 from crossplace.kernels.errors import Refused
-from crossplace.kernels.generate import values
-from crossplace.kernels.generate.choices import Choices
 from crossplace.kernels.graph import Array, Shape
 from crossplace.kernels.ops._common import expect_rank
 from crossplace.kernels.primitives.annotations import require

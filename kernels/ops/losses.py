@@ -7,10 +7,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from crossplace.kernels.choices import Choices
 from crossplace.kernels.declare import Fixed, Index, op
 from crossplace.kernels.errors import Refused
-from crossplace.kernels.generate.choices import Choices
-from crossplace.kernels.generate.values import LOGITS, WITH_NAN
 from crossplace.kernels.graph import Array
 from crossplace.kernels.ops._common import NotNegative, expect_shape, same_shapes
 from crossplace.kernels.ops.softmaxes import log_softmax
@@ -19,6 +18,7 @@ from crossplace.kernels.primitives.elementwise import sigmoid, softplus
 from crossplace.kernels.primitives.indexing import take
 from crossplace.kernels.primitives.shapes import axis_of
 from crossplace.kernels.summation import reduced
+from crossplace.kernels.values import LOGITS, WITH_NAN
 
 
 def _of_difference(loss: Array, x: Array, y: Array, slope: Callable[[Array], Array]) -> Array:

@@ -7,14 +7,14 @@ from collections.abc import Callable
 
 import numpy as np
 
+from crossplace.kernels.choices import Choices
 from crossplace.kernels.declare import Fixed, op
-from crossplace.kernels.generate.choices import Choices
-from crossplace.kernels.generate.values import FINITE, MILD, WITH_NAN
 from crossplace.kernels.graph import Array, Shape
 from crossplace.kernels.ops._common import ChannelOrder, Count, NotNegative, divide_evenly, expect_rank, expect_shape
 from crossplace.kernels.primitives.annotations import custom_vjp, stop_gradient
 from crossplace.kernels.primitives.elementwise import rsqrt
 from crossplace.kernels.primitives.shapes import axis_of
+from crossplace.kernels.values import FINITE, MILD, WITH_NAN
 
 _EPSILONS = (1e-5, 0.5, 1e-3)
 _Y = {"y": "out"}

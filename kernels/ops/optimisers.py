@@ -6,14 +6,14 @@ from collections.abc import Callable
 
 import numpy as np
 
+from crossplace.kernels.choices import Choices
 from crossplace.kernels.declare import Fixed, Index, op
 from crossplace.kernels.dtypes import cast
-from crossplace.kernels.generate.choices import Choices
-from crossplace.kernels.generate.values import FINITE, WITH_NAN
 from crossplace.kernels.graph import Array, Shape
 from crossplace.kernels.ops._common import NotNegative, expect_rank, expect_shape
 from crossplace.kernels.primitives.annotations import require
 from crossplace.kernels.primitives.indexing import scatter
+from crossplace.kernels.values import FINITE, WITH_NAN
 
 _SHAPE = (6, 5)
 _SPARSE = {"grad": (4, 5), "rows": [1, 4, 1, 0]}

@@ -7,15 +7,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from crossplace.kernels.choices import Choices
 from crossplace.kernels.declare import Attrs, op
 from crossplace.kernels.errors import Refused
-from crossplace.kernels.generate.choices import Choices
-from crossplace.kernels.generate.values import WITH_NAN
 from crossplace.kernels.graph import Array, Shape, as_node
 from crossplace.kernels.ops._common import Paddings, Pair, expect_rank
 from crossplace.kernels.ops._windows import Sides, padded, pool_sides, sides_of, window_over
 from crossplace.kernels.primitives.reductions import reduce_max
 from crossplace.kernels.primitives.windows import Window, unfold
+from crossplace.kernels.values import WITH_NAN
 
 
 def _windows(x: Array, size: Shape, strides: Shape, sides: Sides, ceil_mode: bool, fill: float) -> tuple[Array, Window]:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from crossplace.kernels.choices import Choices
 from crossplace.kernels.declare import op
-from crossplace.kernels.generate.choices import Choices
-from crossplace.kernels.generate.values import WITH_NAN
 from crossplace.kernels.graph import Array
 from crossplace.kernels.ops._common import expect_rank, expect_shape
+from crossplace.kernels.values import WITH_NAN
 
 
 def _matmul_cases(c: Choices) -> None:

@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from crossplace.kernels.choices import Choices
 from crossplace.kernels.declare import op
 from crossplace.kernels.errors import Refused
-from crossplace.kernels.generate.choices import Choices
-from crossplace.kernels.generate.values import LOGITS, WITH_NAN
 from crossplace.kernels.graph import Array
 from crossplace.kernels.ops._common import Axes
 from crossplace.kernels.primitives.annotations import custom_vjp, pivot
 from crossplace.kernels.primitives.shapes import axes_of
+from crossplace.kernels.values import LOGITS, WITH_NAN
 
 _DIM = {"dim": "axis"}
 

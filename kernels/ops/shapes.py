@@ -9,13 +9,13 @@ from typing import Annotated
 import numpy as np
 from annotated_types import Ge, Le, Len
 
+from crossplace.kernels.choices import Choices
 from crossplace.kernels.declare import Fixed, op
 from crossplace.kernels.errors import Refused
-from crossplace.kernels.generate.choices import Choices
-from crossplace.kernels.generate.values import WITH_NAN
 from crossplace.kernels.graph import Array, Shape
 from crossplace.kernels.ops._common import Integers
 from crossplace.kernels.primitives.shapes import axis_of
+from crossplace.kernels.values import WITH_NAN
 
 Sections = Annotated[int, Ge(1), Le(1024)] | Annotated[tuple[Annotated[int, Ge(-1)], ...], Len(1, 1024)]
 

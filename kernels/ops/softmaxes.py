@@ -6,13 +6,13 @@ import math
 
 import numpy as np
 
+from crossplace.kernels.choices import Choices
 from crossplace.kernels.declare import Fixed, op
 from crossplace.kernels.errors import Refused
-from crossplace.kernels.generate.choices import Choices
-from crossplace.kernels.generate.values import FINITE, LOGITS, MILD, WITH_NAN
 from crossplace.kernels.graph import Array, as_node
 from crossplace.kernels.ops._common import expect_rank, expect_shape
 from crossplace.kernels.primitives.annotations import custom_vjp, pivot
+from crossplace.kernels.values import FINITE, LOGITS, MILD, WITH_NAN
 
 
 def _softmax_cases(c: Choices) -> None:

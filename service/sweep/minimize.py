@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from crossplace.kernels.case import Case
+from crossplace.kernels.choices import Key
 from crossplace.kernels.generate.case_spec import CaseSpec, TracedCase, drawn
-from crossplace.kernels.generate.choices import Key
 from crossplace.kernels.generate.shrinker import Exhausted, Shrinker
 from crossplace.kernels.generate.triggers import clauses
 from crossplace.service.comparator.oracle import Oracle

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from crossplace.kernels.catalogue import built_in, find_op
-from crossplace.kernels.generate.choices import positive
+from crossplace.kernels.choices import positive
 from crossplace.kernels.generate.planner import Planner
 from crossplace.service.config import Limits
 from crossplace.service.schemas.parsing import parse_sweep

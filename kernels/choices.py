@@ -12,8 +12,8 @@ from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 
+from crossplace.kernels import values
 from crossplace.kernels.dtypes import INTEGERS, cast
-from crossplace.kernels.generate import values
 from crossplace.kernels.graph import Array, Shape
 from crossplace.kernels.random import Fill, Stream
 
