@@ -135,7 +135,7 @@ def sparse_adam(
     epsilon: NotNegative = 1e-8,
     lazy_mode: bool = False,
 ) -> Array:
-    """`adam`, with a row of grad for each of `rows`. Repeats are summed first. Unavailable rows update with a zero
+    """`adam`, with a row of grad for each of `rows`. Repeats are summed first. Absent rows update with a zero
     gradient, or stay as they are in `lazy_mode`."""
     state = (param, _dense(param, grad, rows), moment1, moment2, beta1_pow, beta2_pow)
     results = adam(*state, learning_rate=learning_rate, beta1=beta1, beta2=beta2, epsilon=epsilon)
