@@ -11,7 +11,9 @@ import numpy as np
 import psutil
 import pytest
 
+from crossplace.kernels.budget.value import Uncertain
 from crossplace.kernels.catalogue import find_op
+from crossplace.kernels.choices import Choices
 from crossplace.kernels.generate.case_spec import drawn
 from crossplace.kernels.generate.planner import Planner
 from crossplace.service.comparator.oracle import Oracle
@@ -104,7 +106,7 @@ def test_drawing_and_references_leave_no_array_for_the_garbage_collector():
             Oracle(case).prepare()
         gc.set_debug(gc.DEBUG_SAVEALL)
         gc.collect()
-        assert not {"Ball", "Choices"} & {type(thing).__name__ for thing in gc.garbage}
+        assert not [thing for thing in gc.garbage if isinstance(thing, Uncertain | Choices)]
     finally:
         gc.set_debug(0)
         gc.garbage.clear()
