@@ -46,7 +46,7 @@ def once(work):
 
 
 def seconds(*works, runs=5):
-    """The median time of each, once warm. They take turns, so that a busy spell slows all alike."""
+    """Give the median time of each, once warm. They take turns, so that a busy spell slows all alike."""
     _, *turns = ([once(work) for work in works] for _ in range(runs + 1))
     return [statistics.median(times) for times in zip(*turns)]
 
@@ -123,7 +123,7 @@ def large():
         outcome = FormulaPlace().run(case)
 
         def peer(op=op, case=case, outcome=outcome):
-            """From the same host arrays. The tolerance is loose so that no time goes on a failure message."""
+            """Start from the same host arrays. The tolerance is loose so that no time goes on a failure message."""
             *inputs, cotangent = (torch.from_numpy(x).to(where).double() for x in case.arrays().values())
             out = functions[op](*(x.requires_grad_() for x in inputs))
             for got, want in zip(
@@ -136,7 +136,7 @@ def large():
 
 
 def comparisons(size):
-    """Ours and the peer's."""
+    """Give our comparison and the peer's, as functions to time."""
     want = np.random.default_rng(0).uniform(-1, 1, size)
     got, expected = want.astype(np.float32), Expected(want, np.abs(want) * 2.0**-21)
     return partial(figures, got, expected, "float32"), partial(np.testing.assert_allclose, got, want, 1e-6)
@@ -182,7 +182,7 @@ def cold():
 
 
 def peak_memory(op, shapes):
-    """Of `crossplace check` and its place's process together, over the bytes of the inputs and results."""
+    """Give the peak memory of `crossplace check` and its place, over the bytes of the inputs and results."""
     import psutil
 
     plan = plan_of(op, shapes, places=["cpu"])

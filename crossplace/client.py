@@ -91,7 +91,7 @@ class Client:
         return np.asarray(np.load(io.BytesIO(content), allow_pickle=False))
 
     def pytest_file(self, job_id: str, place: str, tensor: str) -> str:
-        """The source of a test that reproduces one result."""
+        """Give the source of a test that reproduces one result."""
         return self._send("GET", "jobs", job_id, "pytest", query={"place": place, "tensor": tensor}).text
 
     def summaries(self, job_id: str) -> Summaries:
@@ -99,7 +99,7 @@ class Client:
         return {name: TensorSummary(**one) for name, one in self._json("GET", "jobs", job_id, "summaries").items()}
 
     def jobs(self, *, labels: Mapping[str, str] | None = None, **filters: str | int) -> Iterator[JobSummary]:
-        """Every job that matches, newest first. The filters are `op`, `place`, `verdict` and `state`."""
+        """Yield every job that matches, newest first. The filters are `op`, `place`, `verdict` and `state`."""
         return (JobSummary(**job) for job in self._listed("jobs", labels, filters))
 
     def sweep(
@@ -133,7 +133,7 @@ class Client:
         return SweepReport(**self._json("POST", "sweeps", sweep_id, "cancel"))
 
     def sweeps(self, *, labels: Mapping[str, str] | None = None, **filters: str | int) -> Iterator[SweepSummary]:
-        """Every sweep that matches, newest first, with the filters of `jobs`."""
+        """Yield every sweep that matches, newest first, with the filters of `jobs`."""
         return (SweepSummary(**sweep) for sweep in self._listed("sweeps", labels, filters))
 
     def compare(self, before: str, after: str) -> Comparison:
@@ -187,7 +187,7 @@ class Client:
                 response = self._http.send(request)
             except (httpx.NetworkError, httpx.RemoteProtocolError):
                 deadline, pause = deadline or time.monotonic() + self._patience, _RETRY_SECONDS
-                if not self._has_answered or time.monotonic() > deadline:  # a wrong address is told at once
+                if not self._has_answered or time.monotonic() > deadline:  # a wrong address is reported at once
                     raise
             else:
                 self._has_answered = True

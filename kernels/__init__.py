@@ -1,1 +1,1 @@
-"""The mathematics: formulas, their derivatives, number formats and error budgets."""
+"""The mathematics: formulas, their derivatives, dtypes and error budgets."""

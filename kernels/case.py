@@ -33,7 +33,7 @@ class Tensor:
         return Tensor(values.shape, DType(values.dtype.name), layout, values=values)
 
     def array(self) -> Array:
-        """The values, in no particular layout. Shared: never write to them."""
+        """Give the values, in no particular layout. They are shared, so never write to them."""
         if self.values is None:
             assert self.fill is not None
             drawn = self.fill.draw(self.shape, self.dtype, *self.key)
@@ -62,7 +62,7 @@ class Case:
         return Case(program, self.dtype, {name: self.tensors[name] for name in trace(program).arguments})
 
     def with_values(self, values: Mapping[str, Array]) -> Case:
-        """Other values, in the same layouts where they allow it."""
+        """Give the case with other values, in the same layouts where they allow it."""
         tensors = dict(self.tensors)
         for name, array in values.items():
             layout = tensors[name].layout

@@ -71,7 +71,7 @@ def find_op(name: str) -> Op:
 
 @cache
 def ops_of_file(path: str, digest: str) -> dict[str, Op]:
-    """The ops that a user's file declares with `@crossplace.op`."""
+    """Load the ops that a user's file declares with `@crossplace.op`."""
     declared = [op for op in declared_in(vars(load_file(path, digest))) if not is_built_in(op.name)]
     return {op.name: dataclasses.replace(op, source=(path, digest)) for op in declared}
 

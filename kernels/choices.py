@@ -44,7 +44,7 @@ class Choice:
         return max(self.options[0], 1) if self.kind == "size" else self.options[0]
 
     def nearest(self, wanted: Any) -> Any:
-        """`wanted` if it is on offer here, which may depend on earlier choices."""
+        """Give `wanted` if it is one of the options, which may depend on earlier choices."""
         if self.kind == "size":
             return min(max(wanted, self.options[0]), self.options[-1])
         return wanted if wanted in self.options else self.plainest
@@ -74,7 +74,7 @@ class Choices:
         return {key: value for key, (_, value) in self.made.items()}
 
     def pick(self, name: str, options: Sequence[Option]) -> Option:
-        """One of `options`, of which the first is the plainest."""
+        """Choose one of `options`, of which the first is the plainest."""
         return self.choose("relation", name, options)
 
     def flag(self, statement: str) -> bool:
@@ -95,7 +95,7 @@ class Choices:
         return self.attr("axis", list(dict.fromkeys([default, *range(-len(shape), len(shape))])))
 
     def broadcast_pair(self, shape: Shape) -> tuple[Shape, Shape]:
-        """Two shapes that broadcast to this one."""
+        """Choose two shapes that broadcast to this one."""
         even, odd = (tuple(n if i % 2 == keep else 1 for i, n in enumerate(shape)) for keep in (0, 1))
         smaller = {
             "lacks the first axis": shape[1:],
@@ -122,7 +122,7 @@ class Choices:
         families: Sequence[str] = values.FINITE,
         into: Callable[[Array], Array] | None = None,
     ) -> None:
-        """An input of one of these families of values, which `into` maps into the op's domain."""
+        """Add an input from one of these families of values, which `into` maps into the op's domain."""
         seed, dtype = self.seed, self.dtype  # a maker that held `self` would make a cycle for the collector
         if dtype in INTEGERS:
             bound = int(np.iinfo(dtype).max)
@@ -137,7 +137,7 @@ class Choices:
         return self.tensor(slot, shape, make)
 
     def indices(self, slot: str, shape: Shape, high: int, special: int | None = None) -> None:
-        """An input of integers below `high`. `special` is a padding or ignored value."""
+        """Add an input of integers below `high`. `special` is a padding or ignored value."""
         pattern = self.pattern(slot, () if special is None else ("special", "all special"))
         self.tensor(slot, shape, lambda: values.indices(Stream(self.seed, slot), shape, high, pattern, [special or 0]))
 

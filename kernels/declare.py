@@ -81,7 +81,7 @@ class Op:
         return FLOATS + INTEGERS if self.moves_data else FLOATS
 
     def slots_for(self, count: int) -> list[Slot]:
-        """The slots that `count` inputs fill."""
+        """Give the slots that `count` inputs fill."""
         if self.slots and self.slots[-1].variadic:
             *fixed, last = self.slots
             return [*fixed, *(Slot(f"{last.name}{i}", last.kind) for i in range(max(1, count - len(fixed))))]
@@ -91,13 +91,13 @@ class Op:
         return slot.kind == "index" and not attrs.get(self.floats_when.get(slot.name, ""))
 
     def spelling(self, name: str, known: Sequence[str]) -> str | None:
-        """Which of `known` is meant, whatever the letter case or underscores: Beta1Pow is beta1_pow."""
+        """Find which of `known` is meant, whatever the letter case or underscores: Beta1Pow is beta1_pow."""
         by_key = {squash(k): k for k in known}
         renamed = {squash(old): new for old, new in self.renames.items() if new in known}
         return name if name in known else by_key.get(squash(name)) or renamed.get(squash(name))
 
     def read_attrs(self, given: Mapping[str, Any]) -> Attrs:
-        """Every attribute, checked against its annotation, with defaults filled in and lists as tuples."""
+        """Check each attribute against its annotation, fill in the defaults, and turn lists into tuples."""
         attrs = {}
         for key, value in given.items():
             name = self.spelling(key, list(self.attributes))

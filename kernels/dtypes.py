@@ -96,7 +96,7 @@ def _ml_dtypes() -> Any:
 
 
 def round_to(x: Array, dtype: DType) -> Array:
-    """The nearest values of `dtype`, in x's own dtype. It works where the array module lacks that type."""
+    """Give the nearest values of `dtype`, in x's own dtype. It works where the array module lacks that type."""
     if dtype == FLOAT64 or x.dtype.name == dtype:
         return x
     if dtype not in _FROM_ML_DTYPES:
@@ -107,7 +107,7 @@ def round_to(x: Array, dtype: DType) -> Array:
 
 
 def cast(x: Array, name: str) -> Array:
-    """x in a storage dtype, rounded once. NumPy's own cast to bfloat16 goes through float32, and rounds twice."""
+    """Round x once to a storage dtype. NumPy's own cast to bfloat16 goes through float32, and rounds twice."""
     dtype = DType(name)
     with np.errstate(all="ignore"):
         if dtype in _FROM_ML_DTYPES and x.dtype == np.float64:
@@ -122,7 +122,7 @@ def keep_bits(x: Array, bits: int, *, truncate: bool = False) -> Array:
 
 
 def quantum(x: Array, levels: int) -> Array:
-    """The step of an integer type with one scale for the whole tensor, taken over its finite elements."""
+    """Give the step of an integer type with one scale for the whole tensor, taken over its finite elements."""
     return np.where(np.isfinite(x), np.abs(x), np.zeros_like(x)).max().astype(np.float64) / levels if x.size else 0.0
 
 

@@ -19,7 +19,7 @@ class Refused(ValueError):
 
 
 def unknown(field: str, what: str, name: str, known: Iterable[str]) -> Refused:
-    """A refusal that offers the nearest name, and all of them when they are few."""
+    """Make a refusal that offers the nearest name, and all of them when they are few."""
     names = list(known)
     nearest = difflib.get_close_matches(name.lower(), names, n=1, cutoff=0.5)
     message = f"no {what} is called {name[:80]!r}."

@@ -138,7 +138,7 @@ class Node(NDArrayOperatorsMixin):
         return bool(self.known())
 
     def known(self) -> Any:
-        """The value of a node that depends on attributes alone, so that a formula may branch on it."""
+        """Compute a node that depends on attributes alone, so that a formula may branch on it."""
         if not self.is_constant:
             raise unsupported("a Python `if`, `float()` or `math` call on a tensor's values (use np.where, np.exp…)")
         return self.primitive.compute(*(arg.known() for arg in self.args), **self.params)
@@ -173,7 +173,7 @@ _most: ContextVar[float] = ContextVar("most")
 
 @contextmanager
 def tracing(most_nodes: float = math.inf) -> Iterator[None]:
-    """Inside, the same primitive on the same arguments gives the same node."""
+    """Within this block, the same primitive on the same arguments gives the same node."""
     made, most = _made.set({}), _most.set(most_nodes)
     try:
         yield
@@ -208,7 +208,7 @@ def as_node(value: Any) -> Node:
 
 
 def ancestors(nodes: Iterable[Node]) -> list[Node]:
-    """These nodes and all that they need, each after its arguments."""
+    """List these nodes and all that they need, each after its arguments."""
     found: dict[int, Node] = {}
     waiting = list(nodes)
     while waiting:

@@ -14,7 +14,7 @@ def first_long_axis(shape: Shape) -> int | None:
 
 
 def repeated(x: Array) -> Array:
-    """x's first slice, repeated along its first axis longer than 1, so that it can be stored with stride 0."""
+    """Repeat x's first slice along its first axis longer than 1, so that it can be stored with stride 0."""
     axis = first_long_axis(x.shape)
     return x if axis is None or not x.size else np.broadcast_to(x.take([0], axis), x.shape)
 
@@ -25,7 +25,7 @@ def repeating_axes(x: Array) -> list[int]:
 
 
 def storage(x: Array, layout: str) -> tuple[Array, tuple[int, ...]]:
-    """A new flat buffer that holds x in this layout, and x's strides in it, in elements."""
+    """Give a new flat buffer that holds x in this layout, and x's strides in it, in elements."""
     if layout == "strided" and x.ndim and x.size:
         # A kernel that ignores strides reads the gaps, so they hold something that shows.
         buffer = np.full((*x.shape, 2), 0 if x.dtype.kind == "i" else np.nan, x.dtype)
@@ -47,6 +47,6 @@ def storage(x: Array, layout: str) -> tuple[Array, tuple[int, ...]]:
 
 
 def lay_out(x: Array, layout: str) -> Array:
-    """A writable copy of x in this layout."""
+    """Make a writable copy of x in this layout."""
     buffer, strides = storage(x, layout)
     return np.ndarray(x.shape, x.dtype, buffer.view(np.uint8), strides=[stride * x.itemsize for stride in strides])

@@ -48,17 +48,17 @@ class Program:
 
     @property
     def single(self) -> Apply | None:
-        """The one op of a job that is no program."""
+        """Give the single op of a job that is not a program."""
         step = self.steps[0]
         return step if isinstance(step, Apply) and not step.outputs else None
 
     @property
     def opaque(self) -> bool:
-        """Whether it uses an op that has no formula."""
+        """Say whether the program uses an op that has no formula."""
         return any(isinstance(step, Apply) and step.op.opaque for step in self.steps)
 
     def explicit_attrs(self) -> Attrs:
-        """A single op's attributes as a kernel wants them, with those that follow from the rest written out."""
+        """Give a single op's attributes as a kernel takes them, including those that follow from the rest."""
         assert self.single is not None
         op, attrs = self.single.op, self.single.attrs
         return attrs | op.implied([shape for _, shape, _ in self.inputs], attrs) if op.implied else attrs

@@ -27,7 +27,7 @@ class Stream:
         self._bits = np.random.PCG64(int.from_bytes(digest[:16], "little"))
 
     def unit(self, count: int) -> Array:
-        """Uniform on [0, 1)."""
+        """Draw uniformly from [0, 1)."""
         return (self._bits.random_raw(count) >> np.uint64(11)) * 2.0**-53
 
     def integers(self, count: int, low: int, high: int) -> Array:
@@ -35,7 +35,7 @@ class Stream:
         return (offsets + np.uint64(low % 2**64)).view(np.int64)
 
     def normal(self, count: int) -> Array:
-        """Box and Muller's method."""
+        """Draw from the standard normal distribution, by the Box-Muller method."""
         radius, angle = self.unit(2 * count).reshape(count, 2).T
         return np.sqrt(np.abs(2 * _log(1 - radius))) * _sin(math.pi * (angle - 0.5))
 

@@ -51,12 +51,12 @@ def tiled_matmul(a: Array, b: Array, tile: int = 4 * TILE) -> Array:
 
 
 def largest_over(x: Array, axes: tuple[int, ...]) -> Array:
-    """The maximum, which is -inf where there are no elements."""
+    """Take the maximum, which is -inf where there are no elements."""
     if not x.size:
         return np.full_like(x, -np.inf, shape=reduced(x.shape, axes))
     return x.max(axes, keepdims=True)
 
 
 def terms_first(x: Array, axes: tuple[int, ...]) -> Array:
-    """A matrix in which each column holds the terms of one sum, in order."""
+    """Make a matrix in which each column holds the terms of one sum, in order."""
     return np.moveaxis(x, axes, tuple(range(len(axes)))).reshape(-1, math.prod(reduced(x.shape, axes)))

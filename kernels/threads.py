@@ -37,13 +37,13 @@ def _libraries() -> Any:
 
 
 def side_by_side(work: Callable[[Item], Value], items: Iterable[Item]) -> list[Value]:
-    """Each in the caller's context, which holds np.errstate."""
+    """Each call runs in the caller's context, which holds np.errstate."""
     futures = [_pool().submit(contextvars.copy_context().run, work, item) for item in items]
     return [future.result() for future in futures]
 
 
 def products_side_by_side(work: Callable[[Item], Value], items: Sequence[Item]) -> list[Value]:
-    """For work that mixes copying with matrix products: BLAS's own threads would share out only the products."""
+    """Use this for work that mixes copying with matrix products, since BLAS would share out only the products."""
     if cores() == 1 or 2 * len(items) <= cores() or _libraries() is None:
         return [work(item) for item in items]
     with _blas_lock, _libraries().limit(limits=1, user_api="blas"):

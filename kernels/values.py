@@ -41,7 +41,7 @@ class Sampler:
         return 2 * self.unit() - 1
 
     def some(self, share: float) -> Array:
-        """A mask of about this share of the elements, and at least one."""
+        """Draw a mask of about this share of the elements, and at least one."""
         draws = self.unit()
         return draws <= max(share, draws.min(initial=1))
 
@@ -50,7 +50,7 @@ class Sampler:
 
 
 def _masked(sampler: Sampler) -> Array:
-    """-inf anywhere, long runs at the start included, but no line along any axis is masked whole."""
+    """Put -inf anywhere, including long runs at the start, but mask no line along any axis whole."""
     place = sum(np.ix_(*(np.arange(n)[::-1] for n in sampler.shape)), np.zeros(sampler.shape, int))
     period = min((n for n in sampler.shape if n > 1), default=1)
     masked = (place % period != 0) & (sampler.unit() < 0.7)
@@ -99,7 +99,7 @@ PATTERNS = ("distinct", "random", "repeated", "all the same", "first and last")
 
 
 def indices(stream: Stream, shape: Shape, high: int, pattern: str, special: Sequence[int]) -> Array:
-    """Integers below `high`, and for the pattern "special" some of those values."""
+    """Draw integers below `high`, and for the pattern "special" some of those values."""
     count = math.prod(shape)
     random = stream.integers(count, 0, max(high, 1))
     match pattern:

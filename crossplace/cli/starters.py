@@ -29,7 +29,7 @@ class KernelStub:
 
     @property
     def varies(self) -> bool:
-        """Whether another case may have another number of tensors."""
+        """Say whether another case may have another number of tensors."""
         return self.op.outputs is None or any(slot.variadic or slot.optional for slot in self.op.slots)
 
     @property

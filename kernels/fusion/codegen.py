@@ -32,7 +32,7 @@ class Frame(NamedTuple):
 
 
 def unfinished(targets: Iterable[Lazy]) -> list[Lazy]:
-    """What must be computed for these, each after its arguments."""
+    """List the nodes that these need, each after its arguments."""
     found: dict[int, Lazy] = {}
     waiting = list(targets)
     while waiting:
@@ -82,7 +82,7 @@ class Loop:
             self._lines(mask).append(f"{tally} += {self._names[mask.number]};")
 
     def allocate(self, blocks: int) -> list[Array]:
-        """The arrays p0, p1, …, then `constants` and `failures`."""
+        """Give the arrays p0, p1, …, then `constants` and `failures`."""
         for node in self._results:
             shape = (blocks, self.columns) if node.op == "column_sum" else node.shape
             self.arrays[self._outputs[node.number]] = (self.xp.zeros if node.op == "column_sum" else self.xp.empty)(
@@ -128,7 +128,7 @@ class Loop:
             self._varies.add(leaf.number)
 
     def _latest_stages(self, nodes: Sequence[Lazy], masks: Sequence[Lazy]) -> dict[int, int]:
-        """The pass for each step: as late as can be, so that few values are carried, but no pass is added."""
+        """Put each step in the latest pass that adds no new one, so that few values are carried between passes."""
         for node in nodes:
             args = [arg.number for arg in node.args if isinstance(arg, Lazy)]
             reduces = node.op in ("row_sum", "row_max")
@@ -190,7 +190,7 @@ class Loop:
 
 
 def _access(leaf: Shape, shape: Shape, split: int | None) -> tuple[str, Shape]:
-    """How a loop indexes an array that is broadcast to its shape, and the shape that the array must have for that."""
+    """Say how a loop indexes an array that is broadcast to its shape, and what shape the array needs for that."""
     padded = (1,) * (len(shape) - len(leaf)) + leaf
     if math.prod(leaf) == 1:
         return "0", padded
@@ -202,6 +202,6 @@ def _access(leaf: Shape, shape: Shape, split: int | None) -> tuple[str, Shape]:
 
 
 def _best_split(shape: Shape, leaves: Sequence[Lazy]) -> int | None:
-    """The one under which broadcast arrays need the least copying."""
+    """Choose the split under which broadcast arrays need the least copying."""
     splits = [None, *range(1, len(shape))]
     return min(splits, key=lambda split: sum(math.prod(_access(leaf.shape, shape, split)[1]) for leaf in leaves))

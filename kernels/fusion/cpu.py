@@ -45,7 +45,7 @@ void run(void **p, double *restrict scratch, long rows, long columns, long total
 
 @cache
 def _compiler() -> tuple[list[str], str]:
-    """The command, and what it makes of -march=native: a home folder may be shared between unlike machines."""
+    """Give the command and what -march=native means to it, because different machines may share a home folder."""
     command = [*shlex.split(os.environ.get("CC") or "cc"), *_FLAGS.split(), "-x", "c", "-"]
     macros = subprocess.run([*command, "-dM", "-E"], input="", capture_output=True, text=True, check=True)
     return command, macros.stdout + repr(platform.libc_ver())
@@ -74,7 +74,7 @@ def _compiled(body: str) -> Any:
 
 
 def launch(loop: Loop) -> bool:
-    """Whether any of its masks held a true element."""
+    """Run the loop, and say whether any of its guards held a true element."""
     workers = min(cores(), loop.rows)
     blocks = max(workers, loop.rows // _ROWS_IN_A_COLUMN_SUM if loop.sums_columns else 0)
     names = [*(f"{kind} *restrict p{i}" for i, kind in enumerate(loop.types)), "double *constants", "double *failures"]

@@ -109,7 +109,7 @@ class Lazy(NDArrayOperatorsMixin):
 
 
 def lazy(x: Array) -> Array:
-    """x, as a Lazy if it is a large array of floats or bools. (The kind of bfloat16 is V.)"""
+    """Wrap x as a Lazy if it is a large array of floats or bools. (The kind of bfloat16 is V.)"""
     large = getattr(x, "size", 0) >= SMALL and not isinstance(x, Lazy) and x.dtype.kind in "fbV"
     return _leaf(x) if large else x
 
@@ -125,7 +125,7 @@ def realize(x: Any) -> Any:
 
 
 def assume_none(mask: Lazy) -> bool:
-    """Whether to go on as if the mask were all false."""
+    """Say whether to go on as if the mask were all false."""
     current = session.get()
     if current.speculative:
         current.guards.append(mask)

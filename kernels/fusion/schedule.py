@@ -22,7 +22,7 @@ class _GuardFailed(Exception):
 
 
 def backend(xp: ModuleType) -> ModuleType:
-    """It has `available()` and `launch(loop)`."""
+    """Give the module that runs loops on these arrays. It has `available()` and `launch(loop)`."""
     return importlib.import_module(f"crossplace.kernels.fusion.{'cpu' if xp is np else 'cuda'}")
 
 
@@ -31,7 +31,7 @@ def pays(elements: int, xp: ModuleType) -> bool:
 
 
 def fused(work: Callable[[], Value], xp: ModuleType, *, wide_range: bool = True) -> Value:
-    """`work` makes its large arrays `lazy`, and ends by making its results `plain`. It may be run twice."""
+    """`work` makes its large arrays `lazy`, and ends by calling `realize` on its results. It may be run twice."""
 
     def attempt(speculative: bool) -> Value:
         token = session.set(Session(xp, speculative, _compute, speculative and not wide_range))
@@ -70,7 +70,7 @@ _KEPT = ("row_sum", "row_max", "column_sum")
 
 
 def _frames(nodes: Iterable[Lazy]) -> dict[int, Frame | None]:
-    """The nodes that can run now, each with the rows and columns that it needs its loop to have, if any."""
+    """Find the nodes that can run now, each with the rows and columns that it needs its loop to have, if any."""
     frames: dict[int, Frame | None] = {}
     for node in nodes:
         args = [arg for arg in node.args if isinstance(arg, Lazy) and arg.data is None]

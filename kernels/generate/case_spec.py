@@ -43,7 +43,7 @@ class CaseSpec:
 
 
 def outline(spec: CaseSpec, background: Background = plainest) -> Choices:
-    """The choices that need no tracing, which makes this cheap."""
+    """Make only the choices that need no tracing, which is cheap."""
 
     def decide(choice: Choice) -> Any:
         return choice.nearest(spec.decisions[choice.key] if choice.key in spec.decisions else background(choice))
@@ -84,7 +84,7 @@ class TracedCase:
 
     @cached_property
     def work(self) -> int:
-        """The elements that its primitives compute. Matrix products run faster for each term."""
+        """Count the elements that its primitives compute. Matrix products run faster for each term."""
         return sum(node.size * (1 + node.depth // 32) for node in self.traced.nodes)
 
     @property
@@ -109,7 +109,7 @@ class TracedCase:
 
 
 def drawn(traced_cases: Iterable[TracedCase]) -> Iterator[tuple[TracedCase, Case]]:
-    """Each with its case, less those whose values the op does not take."""
+    """Draw the values of each case, and leave out those whose values the op does not take."""
     for traced_case in traced_cases:
         try:
             yield traced_case, traced_case.case()

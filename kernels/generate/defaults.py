@@ -14,7 +14,7 @@ from crossplace.kernels.declare import Op
 from crossplace.kernels.graph import Shape
 from crossplace.kernels.values import FINITE
 
-_SMOOTH = ("ordinary", "positive", "negative", "some zeros")  # on which a numeric gradient is sharp
+_SMOOTH = ("ordinary", "positive", "negative", "some zeros")  # a numeric gradient is accurate on these
 
 
 def default_cases(op: Op) -> Callable[[Choices], None]:

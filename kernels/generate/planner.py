@@ -18,11 +18,11 @@ from crossplace.kernels.generate.case_spec import CaseSpec, TracedCase, outline
 from crossplace.kernels.generate.targets import CoverageTarget, coverage_targets
 
 _STRUCTURE = ("rank", "attr", "relation", "indices")
-# How often a choice that is not aimed at leaves its plainest option.
+# How often a choice that the target does not force leaves its plainest option.
 _BACKGROUNDS: dict[str, Mapping[str, float]] = {
     "plain": {"indices": 1},
     "varied": {"attr": 1, "relation": 0.7, "indices": 1},
-    "wild": {"attr": 1, "relation": 0.7, "indices": 1, "values": 0.3, "layout": 0.25, "frozen": 0.2},
+    "extreme": {"attr": 1, "relation": 0.7, "indices": 1, "values": 0.3, "layout": 0.25, "frozen": 0.2},
 }
 _TRIES = 160
 
@@ -47,7 +47,7 @@ class Planner:
         self._options: dict[Key, dict[Any, None]] = {}
         self._offered: dict[tuple[Key, Key], None] = {}
         for _ in range(150):
-            self._note(self._outline({}, "wild", self._blank).offered)
+            self._note(self._outline({}, "extreme", self._blank).offered)
         usual = self._usual()
         self._note(usual.choices)
         first = len(TracedCase(usual.spec.but(order=min(order, 1))).traced.nodes)
@@ -56,11 +56,12 @@ class Planner:
         self._covered: set[tuple[tuple[Key, Any], ...]] = set()
 
     def traced_cases(self) -> Iterator[TracedCase]:
-        dear = self._blank.op.opaque is not None  # its gradients are found by differences, in hundreds of runs each
+        # An opaque op's gradients are found by differences, in hundreds of runs each.
+        costly = self._blank.op.opaque is not None
         for _ in range(EFFORTS[self._effort].rounds):
             self._covered.clear()
             options = {key: list(found) for key, found in self._options.items()}
-            wanted = coverage_targets(options, list(self._offered), self._effort == "quick" or dear, self._random)
+            wanted = coverage_targets(options, list(self._offered), self._effort == "quick" or costly, self._random)
             for number, target in enumerate(wanted):
                 if target.unless_covered and tuple(sorted(target.forced.items(), key=_by_key)) in self._covered:
                     continue
@@ -111,11 +112,11 @@ class Planner:
         return outline(spec.but(forced), partial(self._decide, background))
 
     def _structure(self, target: CoverageTarget, spec: CaseSpec) -> dict[Key, Any] | None:
-        """Some background under which the target's choices are all on offer."""
+        """Make the other choices so that all of the target's are available."""
         needed = [(key, value) for key, value in target.forced.items() if "@" not in key[1]]
         for attempt in range(_TRIES // 8 if target.unless_covered else _TRIES):  # many pairs cannot meet
             background = "varied" if target.background == "plain" and attempt > 3 else target.background
-            made = self._outline({**target.hoped, **target.forced}, background, spec).decisions
+            made = self._outline({**target.preferred, **target.forced}, background, spec).decisions
             if all(key in made and made[key] == value for key, value in needed):
                 return made
         return None
@@ -125,17 +126,19 @@ class Planner:
         decisions = self._structure(target, spec)
         if decisions is None:
             return None
-        spare = [key for key in decisions if key[0] == "size" and key not in target.forced and key not in target.hoped]
+        spare = [
+            key for key in decisions if key[0] == "size" and key not in target.forced and key not in target.preferred
+        ]
         top = max(3, round(1.6 * target.elements ** (1 / max(len(spare), 1))))
         for key in spare:
-            decisions[key] = 1 if target.background == "wild" and self._coin(0.15) else self._random.randint(2, top)
+            decisions[key] = 1 if target.background == "extreme" and self._coin(0.15) else self._random.randint(2, top)
         try:
-            return self._fitted(spec.but({**target.hoped, **target.forced, **decisions}), spare, target)
+            return self._fitted(spec.but({**target.preferred, **target.forced, **decisions}), spare, target)
         except Refused:
             return None
 
     def _fitted(self, spec: CaseSpec, spare: list[Key], target: CoverageTarget) -> TracedCase | None:
-        """Within the target's work: first the other sizes give way, down to 2, then the order, then the sizes again."""
+        """Fit the target's limit on work: lower the other sizes down to 2, then the order, then the sizes again."""
         allowed, background = target.work * EFFORTS[self._effort].work, partial(self._decide, target.background)
         self._random.shuffle(spare)
         spare.sort(key=lambda key: key == axis_key(1))

@@ -78,7 +78,7 @@ class Shrinker:
         return self.adopt(spec, seeds)
 
     def _reset(self, keys: Sequence[Key]) -> None:
-        """All at once if that works, else each half: few trials succeed, which matters when success is a crash."""
+        """Reset all at once, or else each half. Few trials then show the fault, which matters if it is a crash."""
         keys = [key for key in keys if key in self.best.non_default]
         if keys and not self._try({key: self.best.choices[key].plainest for key in keys}) and len(keys) > 1:
             self._reset(keys[: len(keys) // 2])
@@ -114,7 +114,7 @@ class Shrinker:
             any(self._try({key: option}) for option in options[: options.index(now)][:24])
 
     def _lower_sizes(self, keys: Sequence[Key], high: int) -> None:
-        """Climb before bisecting: a fault in a tile's tail spares the multiples of the tile."""
+        """Try rising sizes before bisecting, because a fault in a tile's tail spares the multiples of the tile."""
         low = 0
         for n in (n for n in (1, *_SIZES) if n < high):
             if self._try(dict.fromkeys(keys, n)):
@@ -156,7 +156,7 @@ class Shrinker:
 
 
 def _simpler(tensor: Tensor, name: str) -> Iterator[Tensor]:
-    """Values that are easier to read, or shorter to write down."""
+    """Try values that are easier to read, or shorter to write down."""
     values = tensor.array()
     if tensor.dtype.is_integer or not values.size:
         return

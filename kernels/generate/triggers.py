@@ -62,7 +62,7 @@ def essential(needed: Mapping[Key, Any]) -> dict[Key, Any]:
 
 
 def meets(decisions: Mapping[Key, Any], needed: Mapping[Key, Any]) -> bool:
-    """Whether a case has all that a trigger calls for."""
+    """Say whether a case has all that a trigger calls for."""
     empty = any(key[0] == "size" and not n for key, n in decisions.items())  # on whichever axis
     return all(
         (decisions.get(key, 0) >= value if value else empty) if key[0] == "size" else decisions.get(key) == value
@@ -93,7 +93,7 @@ def _clause(key: Key, value: Any) -> str:
 
 
 def in_a_line(case: Case) -> str:
-    """Such as "x [2, 2], out@cot [2, 2] transposed; axis=0"."""
+    """Describe a case in a line, such as "x [2, 2], out@cot [2, 2] transposed; axis=0"."""
     step, parts = case.program.single, []
     assert step is not None
     for name, tensor in case.tensors.items():

@@ -10,7 +10,7 @@ from crossplace.kernels.primitives.shapes import zeros
 
 
 def vjp(outputs: Sequence[Node], cotangents: Sequence[Node], wrt: Sequence[Node]) -> list[Node]:
-    """The gradient of Σ cotangent·output for each of `wrt`, which may be intermediates."""
+    """Trace the gradient of Σ cotangent·output for each of `wrt`, which may be intermediates."""
     nodes = ancestors(outputs)
     live = {node.number for node in wrt}
     for node in nodes:

@@ -42,7 +42,7 @@ def heat(plane: HeatMap, worst: Sequence[int]) -> Heat:
 
 
 def ulp_bars(counts: Sequence[int]) -> list[tuple[str, int, str]]:
-    """Each bar's name, count and length. The scale is logarithmic, so that one element in a million has a bar."""
+    """Give each bar's name, count and length. The scale is logarithmic, so one element in a million shows."""
     names = ["exact", *(f"≤ {end:,.10g}" for end in ULPS[1:]), "more"]
     longest = math.log1p(max(counts)) or 1.0
     return [(name, count, f"{math.log1p(count) / longest:.1%}") for name, count in zip(names, counts)]

@@ -66,7 +66,7 @@ class CheckForm:
 
     @property
     def at_fault(self) -> str | None:
-        """The field or group nearest to what was refused; "" for the form as a whole."""
+        """Find the field or group nearest to what was refused, or "" for the form as a whole."""
         if self.refusal is None:
             return None
         fields = [*self.attrs, *self.settings, *(one for group in self.inputs.values() for one in group)]

@@ -42,7 +42,6 @@ class History:
 def onsets(store: CellStore, standing: Sequence[CellRecord]) -> list[list[Onset]]:
     """Find where each failing cell began to fail. Cells that began in the same run are grouped."""
     found = [store.onset(cell) for cell in standing if cell.verdict in BAD]
-    found.sort(
-        key=lambda one: not one.last_good or one.last_good.kind != one.first_bad.kind
-    )  # onsets between runs of one kind come first
+    # Onsets between runs of one kind come first.
+    found.sort(key=lambda one: not one.last_good or one.last_good.kind != one.first_bad.kind)
     return list(grouped(found, lambda one: one.first_bad.run_id).values())

@@ -77,7 +77,7 @@ class JobView:
 
 
 def curl_command(base_url: str, collection: str, run_id: str, body: bytes | None, *, with_token: bool) -> str:
-    """A POSIX shell command that posts a request again. One too large to spell out is piped from the service."""
+    """Write a POSIX shell command that posts a request again. One too large to spell out is piped from the service."""
     url = f"{base_url}v1/{collection}"
     curl = "curl" + ' -H "Authorization: Bearer $CROSSPLACE_TOKEN"' * with_token
     post = f"{curl} {shlex.quote(f'{url}?wait=60')} --data-binary"

@@ -23,7 +23,7 @@ def link(path: str, /, **query: object) -> str:
 
 
 def prose(text: str) -> Markup:
-    """A message with its `names` set as code. The text is escaped first, so that is all the markup there can be."""
+    """Set a message's `names` as code. The text is escaped first, so there can be no other markup."""
     return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(text))))
 
 

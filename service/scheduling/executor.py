@@ -45,7 +45,7 @@ class Executor(Protocol):
     def execute(self, run: RunTask) -> TaskResult: ...
 
     def trouble(self) -> str | None:
-        """What keeps runs from being judged, if anything does."""
+        """Say what keeps runs from being judged, if anything does."""
 
     def close(self) -> None:
         """Free whatever waits on a place. It may be called again."""

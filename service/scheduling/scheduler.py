@@ -88,7 +88,7 @@ class Scheduler:
         self._announce_end(run_id)
 
     def ending(self, run_id: str) -> Future[None] | None:
-        """A future that is done once the run's end is stored. None if it is not under way."""
+        """Give a future that is done once the run's end is stored, or None if the run is not in progress."""
         return self._endings["job"].get(run_id) or self._endings["sweep"].get(run_id)
 
     def unfinished(self, kind: RunKind) -> int:

@@ -65,7 +65,7 @@ def _refusal(model: type[BaseModel], problem: ErrorDetails) -> Refused:
 
 
 def _model_at(root: type[BaseModel], path: list[str]) -> type[BaseModel]:
-    """The model that holds the last field of `path`."""
+    """Find the model that holds the last field of `path`."""
     while path[0] == "after" and len(path) > 2:  # a list of jobs
         path = path[2:]
     return root if len(path) == 1 else ProgramNode if path[0] == "program" else TensorSpec

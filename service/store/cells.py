@@ -40,7 +40,7 @@ class CellStore:
         return standing(sorted(found, key=attrgetter("at")))
 
     def history(self, limit: int, **where: str | int | None) -> list[CellRecord]:
-        """The cells of the last `limit` runs that match, newest first."""
+        """Give the cells of the last `limit` runs that match, newest first."""
         recent = select(cells.c.run).distinct().where(*_matching(cells, where)).order_by(cells.c.run.desc())
         query = _RECORDS.where(*_matching(cells, where), cells.c.run.in_(recent.limit(limit).correlate(None)))
         return list(self._read(query.order_by(cells.c.run.desc())))
@@ -107,7 +107,7 @@ def _upsert(db: Connection, table: Table, rows: list[dict[str, Any]]) -> None:
 
 @cache
 def _replacing(table: Table, dialect: str) -> Insert:
-    """An INSERT that replaces a row, unless a later run wrote it."""
+    """Build an INSERT that replaces a row, unless a later run wrote it."""
     insert = postgresql.insert(table) if dialect == "postgresql" else sqlite.insert(table)
     values = {column.name: insert.excluded[column.name] for column in table.c if not column.primary_key}
     key, no_older = table.primary_key.columns, insert.excluded.run >= table.c.run

@@ -55,7 +55,7 @@ class RunStore:
         return True
 
     def with_key(self, kind: RunKind, key: str) -> str | None:
-        """The id of the run that was posted with this Idempotency-Key."""
+        """Find the id of the run that was posted with this Idempotency-Key."""
         with self._engine.connect() as db:
             return db.execute(select(runs.c.id).where(runs.c.post_key == digest(f"{kind}={key}"))).scalar()
 
@@ -92,7 +92,7 @@ class RunStore:
         return [Waiting(*run, [row.place for row in rows if row.place]) for run, rows in found.items()]
 
     def queues(self) -> Counter[tuple[str, RunKind]]:
-        """How many jobs and sweeps have yet to end, by place and kind."""
+        """Count the jobs and sweeps that have yet to end, by place and kind."""
         return Counter((place.lower(), run.kind) for run in self.unfinished() for place in run.places)
 
     def busy(self) -> bool:

@@ -38,12 +38,12 @@ def test_bad_arguments_are_refused(argument, says):
         parse_place(argument)
 
 
-def test_a_guest_borrows_no_package_of_ours(check_on, minimal_environment):
+def test_another_interpreter_borrows_no_package_of_ours(check_on, minimal_environment):
     result = check_on(f"cpu@{minimal_environment}").results(op="tanh")["out"]
     assert result.verdict == "error" and "No module named" in result.detail and "scipy" in result.detail
 
 
-def test_a_guest_that_crashes_or_hangs_is_replaced(check_on, tmp_path):
+def test_another_interpreter_that_crashes_or_hangs_is_replaced(check_on, tmp_path):
     (tmp_path / "mine.py").write_text(KERNELS)
     check = check_on(f"{tmp_path}/mine.py@{sys.executable}", time_limit=3)
     crash, hang, fine = (check.results(op=op, order=0)["out"] for op in ("tanh", "exp", "square"))

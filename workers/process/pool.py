@@ -90,7 +90,7 @@ class Pool:
         return f"{name}={spec.path or spec.built_in}@{spec.python}" if spec.python else spec.path
 
     def path_of(self, name: str) -> str | None:
-        """The kernel file behind a place."""
+        """Give the kernel file behind a place."""
         return self._specs[name].path if name in self._specs else None
 
     def _custom_ops(self) -> Iterator[Op]:

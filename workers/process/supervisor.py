@@ -41,7 +41,7 @@ class Supervisor:
         return known if known and (busy or not self.spec.path) else self._queue.submit(self._start).result()
 
     def glance(self) -> PlaceDescription:
-        """Like `describe`, but it does not start a framework."""
+        """Describe the place without starting a framework."""
         return (None if self._description else self.spec.unstarted()) or self.describe()
 
     def submit(self, cases: Sequence[Case], options: RunOptions) -> Future[list[Outcome]]:

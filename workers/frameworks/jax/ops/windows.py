@@ -38,7 +38,7 @@ def conv2d_transpose(
     data_format: str,
     output_padding: Shape,
 ) -> Native:
-    """As `lax.conv_transpose` does it, which has no groups: a flipped filter over a dilated input."""
+    """Run a flipped filter over a dilated input, as `lax.conv_transpose` does. That function has no groups."""
     channels, each, *size = filter.shape
     flipped = jnp.flip(filter, (2, 3)).reshape(groups, channels // groups, each, *size).swapaxes(1, 2)
     sides = [

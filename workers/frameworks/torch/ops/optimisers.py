@@ -80,7 +80,7 @@ def sparse_adam(
 
 
 def _corrections(beta1: float, beta2: float, beta1_pow: float, beta2_pow: float) -> tuple[int, float, float]:
-    """PyTorch takes a step's number, not the powers: the nearest, and factors on the rate and epsilon for the rest."""
+    """PyTorch takes a step's number, not the powers. Give the nearest, and factors for the rate and epsilon."""
     only_if(all(0 <= x < 1 for x in (beta1, beta2, beta1_pow, beta2_pow)), "torch's Adam needs betas in [0, 1)")
     step = min(max(round(math.log(beta2_pow, beta2)), 1), 2**20) if beta2 and beta2_pow else 2**20
     root = math.sqrt((1 - beta2_pow) / (1 - beta2**step))
