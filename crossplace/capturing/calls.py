@@ -21,9 +21,8 @@ class OpCall:
     op: str
     inputs: list[Any]  # tensors or numbers, in the op's order
     attrs: dict[str, Any] = field(default_factory=dict)
-    cotangent: Callable[[TorchTensor], TorchTensor] | None = (
-        None  # the op's, from that of PyTorch's result, where they differ
-    )
+    # It gives the op's cotangent from that of PyTorch's result, where they differ.
+    cotangent: Callable[[TorchTensor], TorchTensor] | None = None
 
 
 def _unary(op: str, input: TorchTensor, inplace: bool = False) -> OpCall:

@@ -15,7 +15,7 @@ from torch.nn.modules.module import register_module_forward_hook, register_modul
 from crossplace.capturing.calls import TRANSLATIONS, OpCall, TorchTensor
 from crossplace.capturing.files import layout_of, save_job, save_tensor
 from crossplace.kernels.catalogue import find_op
-from crossplace.kernels.dtypes import FLOATS
+from crossplace.kernels.dtypes import FLOAT, FLOATS, INTEGER
 from crossplace.kernels.program import Apply, Program, TracedProgram, trace
 
 if TYPE_CHECKING:
@@ -140,7 +140,7 @@ def _fitted(call: OpCall, dtype: Any) -> tuple[dict[str, TorchTensor], dict[str,
         tensors[slot.name] = (
             tensor if op.holds_integers(slot, attrs) or tensor.is_floating_point() else tensor.to(dtype)
         )
-    inputs: Any = tuple((name, tuple(x.shape), "f" if x.is_floating_point() else "i") for name, x in tensors.items())
+    inputs = tuple((name, tuple(x.shape), FLOAT if x.is_floating_point() else INTEGER) for name, x in tensors.items())
     traced = trace(Program((Apply(op, tuple(tensors), (), tuple(attrs.items())),), inputs))
     return tensors, {name: value for name, value in attrs.items() if value != op.attributes[name].default}, traced
 
