@@ -2,6 +2,8 @@
 
 from alembic import context
 
-context.configure(connection=context.config.attributes["connection"])
+# The migrations take the names of their constraints from the naming convention of `metadata`.
+given = context.config.attributes
+context.configure(connection=given["connection"], target_metadata=given["metadata"])
 with context.begin_transaction():
     context.run_migrations()

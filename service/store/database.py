@@ -14,6 +14,7 @@ from sqlalchemy.exc import TimeoutError as NoConnectionFree
 
 from crossplace import migrations
 from crossplace.kernels.errors import Refused
+from crossplace.service.store.tables import metadata
 
 OUTAGES = (OperationalError, InterfaceError, NoConnectionFree)  # the database is down, full or too busy
 _POSTGRESQL_DISK_FULL = "53100"
@@ -104,5 +105,5 @@ def _migrate(engine: Engine) -> None:
     config = Config()
     config.set_main_option("script_location", str(Path(migrations.__file__).parent).replace("%", "%%"))
     with engine.begin() as connection:
-        config.attributes["connection"] = connection
+        config.attributes.update(connection=connection, metadata=metadata)
         command.upgrade(config, "head")
