@@ -17,6 +17,7 @@ import numpy as np
 
 from crossplace.kernels.budget.reference import Expected
 from crossplace.kernels.catalogue import find_op
+from crossplace.kernels.dtypes import FLOAT32
 from crossplace.kernels.generate.case_spec import drawn
 from crossplace.kernels.generate.planner import Planner
 from crossplace.service.check.plan import plan_job
@@ -139,7 +140,7 @@ def comparisons(size):
     """Give our comparison and the peer's, as functions to time."""
     want = np.random.default_rng(0).uniform(-1, 1, size)
     got, expected = want.astype(np.float32), Expected(want, np.abs(want) * 2.0**-21)
-    return partial(figures, got, expected, "float32"), partial(np.testing.assert_allclose, got, want, 1e-6)
+    return partial(figures, got, expected, FLOAT32), partial(np.testing.assert_allclose, got, want, 1e-6)
 
 
 def comparing():

@@ -7,6 +7,7 @@ import pytest
 
 from crossplace.kernels.budget.reference import Expected
 from crossplace.kernels.catalogue import built_in
+from crossplace.kernels.dtypes import FLOAT32
 from crossplace.kernels.fusion import cpu, cuda
 from crossplace.service.comparator.errors import Measure
 from crossplace.service.comparator.figures import figures
@@ -69,8 +70,8 @@ def test_the_quick_figures_are_the_measured_ones(size, at):
     want = np.random.default_rng(1).uniform(-1, 1, size)
     got, budget = want.astype(np.float32), np.full(size, 1e-6)
     got[at] += 3e-6
-    found, measure = figures(got, Expected(want, budget), "float32"), Measure(got, want, budget, "float32")
+    found, measure = figures(got, Expected(want, budget), FLOAT32), Measure(got, want, budget, FLOAT32)
     assert found.worst.index == [at % size] and found.budget_ratio == pytest.approx(3, abs=0.1)
     assert found == (measure.ratio, measure.max_absolute_error, measure.max_relative_error, False, measure.worst)
     got[at] = np.nan
-    assert figures(got, Expected(want, budget), "float32") is None
+    assert figures(got, Expected(want, budget), FLOAT32) is None
