@@ -28,6 +28,7 @@ class Sweep(StrictModel):
     allow: list[Name] = []
     require: list[Name] = []
     in_place: bool = False
+    judge_all: bool = Field(default=False, description="Go on judging an order after many of its cases have failed.")
     name: Text | None = None
     labels: dict[Name, Text] = {}
 

@@ -46,10 +46,12 @@ class FailureGroup:
     count: int = 0
     patterns: Counter[Pattern] = field(default_factory=Counter)
     minimal: MinimalFailure | None = None
+    reported: bool = False
 
 
 class PlaceRun:
-    def __init__(self, case_runner: CaseRunner, tally: Tally, op_history: OpHistory) -> None:
+    def __init__(self, case_runner: CaseRunner, tally: Tally, op_history: OpHistory, judge_all: bool = False) -> None:
+        self._judge_all = judge_all
         self.case_runner, self._tally, self._op_history = case_runner, tally, op_history
         self.groups: dict[FailureKey, FailureGroup] = {}
         self._earlier_specs: list[CaseSpec] = []
@@ -93,6 +95,15 @@ class PlaceRun:
         for key, group in sorted(self.groups.items(), key=lambda item: item[0].order):
             yield group, group.minimal or self._minimize(key, group)
 
+    def unreported_failures(self) -> Iterator[tuple[FailureGroup, MinimalFailure]]:
+        """Give the failures that a cancelled sweep has yet to report, without shrinking any."""
+        for group in (group for group in self.groups.values() if not group.reported):
+            yield group, group.minimal or MinimalFailure(group.failure, group.traced_case.spec, None, "")
+
+    def stop(self) -> None:
+        if self._pending:
+            self._pending.cancel()
+
     def _first_skipped(self, traced_case: TracedCase) -> tuple[int, str]:
         """Give the first order that is not to be run, and why."""
         found = [(4, "")]
@@ -116,7 +127,7 @@ class PlaceRun:
     def _judge(self, trial: Trial, runs: list[Outcome]) -> None:
         traced_case, by_key = trial.traced_case, defaultdict(list)
         for run, (order, count) in itertools.product(runs, self._failures.items()):
-            if count >= _MOST_FAILURES and order not in run.overwritten:
+            if count >= _MOST_FAILURES and order not in run.overwritten and not self._judge_all:
                 run.skipped.setdefault(order, f"not judged after {_MOST_FAILURES} cases had failed")
         for result in self.case_runner.results(trial.oracle, runs):
             self._tally.add(traced_case.spec.op.name, traced_case.spec.dtype, result)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 
 from crossplace.kernels.errors import Refused
@@ -26,6 +27,14 @@ from crossplace.workers.process.pool import Places
 class SweepResult:
     report: SweepReport
     evidence: list[CheckedJob]  # for each finding, its job with the tensors
+
+
+class SweepCancelled(Cancelled):
+    """`result` holds what the sweep had found by then."""
+
+    def __init__(self, result: SweepResult) -> None:
+        super().__init__()
+        self.result = result
 
 
 def run_sweep(
@@ -50,14 +59,31 @@ class _Sweeper:
         }
         self._histories: dict[tuple[str, str], OpHistory] = defaultdict(OpHistory)
         self._tally, self._findings, self._cases = Tally(), Findings(plan.sweep), 0
+        self._unreported: list[PlaceRun] = []
 
     def run(self, progress: Callable[[SweepReport], None]) -> SweepResult:
         work_items = list(self._plan.work_items(self._places))
         for done, item in enumerate(work_items):
             progress(self._report(done, len(work_items)))
-            self._sweep(item)
+            try:
+                self._sweep(item)
+            except Cancelled:
+                raise SweepCancelled(self._so_far(done, len(work_items))) from None
+            finally:
+                for place_run in self._unreported:
+                    place_run.stop()
         report = self._report(len(work_items), len(work_items))
         report.state, report.verdict = "done", self._tally.verdict
+        return SweepResult(report, self._findings.evidence(self._plan.catalogue))
+
+    def _so_far(self, done: int, total: int) -> SweepResult:
+        """The failures of the op in hand are kept as they are, since shrinking them would run the kernel."""
+        for place_run in self._unreported:
+            for group, failure in place_run.unreported_failures():
+                with suppress(Cancelled):  # judging an op that has no formula runs its kernel too
+                    self._findings.add(place_run.case_runner, group, failure)
+        report = self._report(done, total)
+        report.state = "cancelled"
         return SweepResult(report, self._findings.evidence(self._plan.catalogue))
 
     def _report(self, done: int, total: int) -> SweepReport:
@@ -80,8 +106,8 @@ class _Sweeper:
             except Refused as refusal:
                 lacking |= dict.fromkeys(places, (0, f"no case could be made: {refusal.message}"))
                 continue
-            place_runs = [
-                PlaceRun(self._case_runners[place], self._tally, self._histories[item.op.name, place])
+            place_runs = self._unreported = [
+                PlaceRun(self._case_runners[place], self._tally, self._histories[item.op.name, place], sweep.judge_all)
                 for place in places
             ]
             batches = batches_of(planner.traced_cases())
@@ -91,6 +117,7 @@ class _Sweeper:
             for place_run in place_runs:
                 for group, minimal in place_run.minimal_failures():
                     self._findings.add(place_run.case_runner, group, minimal)
+                    group.reported = True
         for place, (first, why) in lacking.items():
             for order in range(first, item.order + 1):
                 self._not_run(item, place, order, why)
