@@ -12,7 +12,7 @@ from crossplace.kernels.dtypes import DType
 from crossplace.kernels.emulate import CAREFUL, evaluate
 from crossplace.kernels.errors import Refused
 from crossplace.kernels.graph import Array, Shape
-from crossplace.kernels.layouts import repeated
+from crossplace.kernels.layouts import SHARING, fitted
 from crossplace.kernels.program import Program, TracedProgram, trace
 from crossplace.kernels.random import Fill
 
@@ -37,7 +37,7 @@ class Tensor:
         if self.values is None:
             assert self.fill is not None
             drawn = self.fill.draw(self.shape, self.dtype, *self.key)
-            self.values = repeated(drawn) if self.layout == "broadcast" else drawn
+            self.values = fitted(drawn, self.layout)
         return self.values
 
 
@@ -66,7 +66,7 @@ class Case:
         tensors = dict(self.tensors)
         for name, array in values.items():
             layout = tensors[name].layout
-            tensors[name] = Tensor.of(np.asarray(array), "contiguous" if layout == "broadcast" else layout)
+            tensors[name] = Tensor.of(np.asarray(array), "contiguous" if layout in SHARING else layout)
         return Case(self.program, self.dtype, tensors)
 
     def check_requirements(self) -> None:

@@ -16,7 +16,7 @@ from crossplace.kernels.declare import Op
 from crossplace.kernels.dtypes import INTEGER, DType
 from crossplace.kernels.errors import Refused
 from crossplace.kernels.generate.defaults import default_cases
-from crossplace.kernels.layouts import LAYOUTS, repeated
+from crossplace.kernels.layouts import LAYOUTS, SHARING, fitted
 from crossplace.kernels.program import Apply, Program, trace
 from crossplace.kernels.values import COTANGENTS
 
@@ -100,8 +100,8 @@ class TracedCase:
         tensors = {}
         for name in self.traced.arguments:
             values, layout = self._makers[name](), self.spec.decisions["layout", name]
-            if layout == "broadcast":  # in C order, as another process gets it: strides change a product's last bits
-                values = repeated(values).copy()
+            if layout in SHARING:  # in C order, as another process gets it: strides change a product's last bits
+                values = fitted(values, layout).copy()
             tensors[name] = Tensor.of(values, layout)
         case = Case(self.program, self.spec.dtype, tensors)
         case.check_requirements()

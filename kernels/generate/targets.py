@@ -91,7 +91,7 @@ def _values(options: Options) -> Iterator[CoverageTarget]:
 
 def _layouts(options: Options) -> Iterator[CoverageTarget]:
     keys, deep = _of_kind(options, "layout"), dict.fromkeys(_of_kind(options, "rank"), 4)
-    for layout in LAYOUTS[1:]:
+    for layout in LAYOUTS[1:5]:
         preferred = deep if layout == "channels_last" else {}
         yield CoverageTarget(background="varied", preferred=preferred | dict.fromkeys(keys, layout), every_order=True)
         for key in keys:

@@ -13,7 +13,7 @@ from crossplace.kernels.case import Tensor
 from crossplace.kernels.dtypes import BFLOAT16, INTEGERS, DType, cast, round_to
 from crossplace.kernels.errors import Refused
 from crossplace.kernels.graph import Array, Shape
-from crossplace.kernels.layouts import first_long_axis, repeating_axes
+from crossplace.kernels.layouts import can_hold
 from crossplace.kernels.random import Fill
 from crossplace.service.config import Limits
 from crossplace.service.schemas.job import TensorSpec
@@ -54,8 +54,9 @@ def read_tensor(spec: TensorSpec, dtype: str, key: tuple[int, str], limits: Limi
     check_size(values.shape, limits)
     if not (as_is and spec.npy is not None) or _stands_for_bfloat16(values, dtype):
         values = _converted(values, dtype)
-    if spec.layout == "broadcast" and first_long_axis(values.shape) is not None and not repeating_axes(values):
-        raise Refused("layout", "broadcast needs values that repeat along an axis")
+    if not can_hold(values, spec.layout):
+        where = "along an axis" if spec.layout == "broadcast" else "wherever elements share memory"
+        raise Refused("layout", f"{spec.layout} needs values that repeat {where}")
     return Tensor.of(values, spec.layout)
 
 

@@ -84,8 +84,8 @@ def _dtype(name: str) -> str:
 def _tensor(tensor: Tensor) -> str:
     if tensor.layout == "contiguous":
         return _array(tensor.array())
-    buffer, strides = storage(tensor.array(), tensor.layout)
-    return f"laid_out({_array(buffer)}, {tensor.shape}, {strides})"
+    buffer, strides, offset = storage(tensor.array(), tensor.layout)
+    return f"laid_out({_array(buffer)}, {tensor.shape}, {strides}, {offset})"
 
 
 def _array(values: Array) -> str:

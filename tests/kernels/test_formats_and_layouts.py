@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
 
 from crossplace.kernels.dtypes import DType, cast, keep_bits, quantise, round_to, to_fixed
-from crossplace.kernels.layouts import LAYOUTS, lay_out, repeated
+from crossplace.kernels.layouts import LAYOUTS, fitted, lay_out, repeated, storage
 
 BITS = np.random.default_rng(0).integers(0, 2**32, 200_000, np.uint32)
 SINGLES = np.concatenate([BITS, BITS & 0xFFFF8000, BITS & 0xFFFFF000, BITS & 0x800FFFFF]).view(np.float32)
@@ -60,6 +60,26 @@ def test_fixed_point_truncates_downward():
 )
 def test_a_layout_has_its_strides(layout, strides):
     assert lay_out(np.arange(24.0).reshape(2, 3, 4), layout).strides == tuple(8 * n for n in strides)
+
+
+@pytest.mark.parametrize(
+    ("layout", "view"),
+    [
+        ("inner_transposed", np.empty((2, 4, 3)).swapaxes(1, 2)),
+        ("outer_transposed", np.empty((3, 2, 4)).swapaxes(0, 1)),
+        ("sliced", np.empty((2, 3, 7))[..., 1:-2]),
+        ("offset", np.empty(25)[1:].reshape(2, 3, 4)),
+        ("reversed", np.empty((2, 3, 4))[::-1, ::-1, ::-1]),
+        ("broadcast_last", np.broadcast_to(np.empty((2, 3, 1)), (2, 3, 4))),
+        ("broadcast_all", np.broadcast_to(np.empty(()), (2, 3, 4))),
+        ("overlapping", np.lib.stride_tricks.sliding_window_view(np.empty((2, 6)), 4, -1)),
+    ],
+)
+def test_a_layout_is_that_of_the_view_that_numpy_makes(layout, view):
+    x = fitted(np.arange(24.0).reshape(2, 3, 4), layout)
+    laid = lay_out(x, layout)
+    assert (laid.strides, laid.tolist()) == (view.strides, x.tolist())
+    assert storage(x, layout).offset == {"sliced": 1, "offset": 1, "reversed": 23}.get(layout, 0)
 
 
 def test_broadcast_has_stride_zero():

@@ -145,7 +145,7 @@ def test_every_dtype_is_passed_aligned_and_poisoned(faulty, dtype):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_kernel_that_ignores_strides_is_caught(faulty, layout):
     checked = faulty(op="abs", order=0, inputs={"x": {"shape": [2, 3, 4], "layout": layout}})
-    assert checked.verdict == ("pass" if layout == "contiguous" else "fail")
+    assert checked.verdict == ("pass" if layout in ("contiguous", "offset") else "fail")
 
 
 def test_listed_attributes_arrive_and_others_must_have_their_defaults(faulty):

@@ -21,14 +21,17 @@ _POISON = {2: 0x7FDA, 4: 0x7FDA5A5A, 8: 0x7FFA5A5A5A5A5A5A}
 class Fenced:
     """A buffer with a guard zone on each side, in this process's memory or, given CuPy, the GPU's."""
 
-    def __init__(self, size: int, dtype: str, cupy: ModuleType | None, filler: int, content: Array = None) -> None:
+    def __init__(
+        self, size: int, dtype: str, cupy: ModuleType | None, filler: int, content: Array = None, offset: int = 0
+    ) -> None:
+        """`offset` is the place of the tensor's first element, which is the one that is aligned."""
         self.dtype, self.cupy, self.filler = dtype, cupy, filler
         width = DType(dtype).numpy.itemsize
         fence = 1024 * min(size // 1024 + 2, 1024)  # wide enough for a kernel that writes twice too much
         self.memory = (cupy or np).full(size + 2 * fence + _ALIGNMENT, filler, f"u{width}")
         base = self.memory.data.ptr if cupy else self.memory.ctypes.data
-        self.start = fence + -base % _ALIGNMENT // width
-        self.end, self.address = self.start + size, base + self.start * width
+        self.start = fence + -(base + offset * width) % _ALIGNMENT // width
+        self.end, self.address = self.start + size, base + (self.start + offset) * width
         if content is not None:
             self.memory[self.start : self.end] = (cupy or np).asarray(content)
 
@@ -44,10 +47,10 @@ class Fenced:
 
 class Input:
     def __init__(self, tensor: Tensor, cupy: ModuleType | None) -> None:
-        buffer, strides = storage(tensor.array(), tensor.layout)
+        buffer, strides, offset = storage(tensor.array(), tensor.layout)
         self._bits = buffer.view(f"u{buffer.itemsize}")
         # Another NaN than the poison: a kernel that reads out of bounds has still written its result.
-        self._fenced = Fenced(buffer.size, tensor.dtype, cupy, _POISON[buffer.itemsize] - 1, self._bits)
+        self._fenced = Fenced(buffer.size, tensor.dtype, cupy, _POISON[buffer.itemsize] - 1, self._bits, offset)
         self.tensor = self._fenced.describe(tensor.shape, strides)
 
     def was_written(self) -> bool:

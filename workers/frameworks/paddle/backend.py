@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import platform
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import numpy as np
 import paddle
@@ -15,8 +16,11 @@ from crossplace.kernels.dtypes import BFLOAT16
 from crossplace.kernels.graph import Array
 from crossplace.kernels.layouts import storage
 from crossplace.kernels.program import DerivativeOrder
+from crossplace.workers.errors import message_of
 from crossplace.workers.frameworks.library import Function, Native, Values, differentiated, first_line
+from crossplace.workers.frameworks.standard_error import overheard
 from crossplace.workers.frameworks.tape import Tape
+from crossplace.workers.gpu import tf32_override
 from crossplace.workers.place import Unavailable
 
 _LACKS = {
@@ -27,6 +31,15 @@ _LACKS = {
 }
 
 
+def _refuse_fallback(log: str) -> None:
+    if found := re.search(r"missing \w+ kernel: (\w+).*fallback(?:ing)? to CPU", log):
+        raise NotImplementedError(f"paddle has no {found[1]} kernel for this dtype and device, and ran it on the CPU")
+
+
+def _on(switch: bool) -> str:
+    return "on" if switch else "off"
+
+
 def _as_paddle(values: Array) -> Array:
     """Paddle reads and writes bfloat16 as uint16."""
     return values.view(np.uint16) if values.dtype.name == "bfloat16" else values
@@ -35,6 +48,11 @@ def _as_paddle(values: Array) -> Array:
 class Paddle(Tape):
     def __init__(self, device: str = "") -> None:
         self.device = device or "cpu"
+        self._on_xpu = self.device.startswith("xpu")
+        if self._on_xpu and os.environ.get("GLOG_minloglevel", "0") != "0":
+            raise Unavailable(
+                "only Paddle's log tells when an XPU kernel falls back to the CPU: unset GLOG_minloglevel"
+            )
         paddle.disable_signal_handler()  # it prints a report of every stop, as if that were a crash
         try:
             self.place = paddle.set_device(self.device)
@@ -47,19 +65,26 @@ class Paddle(Tape):
         self.ran = {"paddle": paddle.__version__, "device": name, "mode": "eager"}
         if self.device.startswith("gpu"):
             self.ran |= {"device": paddle.device.cuda.get_device_name(), "cuda": str(paddle.version.cuda())}
+            core = paddle.base.core
+            self.ran["tf32"] = f"matmul {_on(core.get_cublas_switch())}, convolution {_on(core.get_cudnn_switch())}"
+            self.ran |= tf32_override()
+
+    def on_device(self) -> AbstractContextManager[None]:
+        """On an XPU, Paddle ignores the flag for a kernel that the card's list lacks or XPU_BLACK_LIST names."""
+        return overheard(_refuse_fallback) if self._on_xpu else super().on_device()
 
     def tensor(self, tensor: Tensor) -> Native:
         if tensor.layout == "contiguous" or tensor.array().size < 2:
             return paddle.to_tensor(_as_paddle(np.array(tensor.array(), order="C")))
-        buffer, strides = storage(tensor.array(), tensor.layout)
-        return paddle.as_strided(paddle.to_tensor(_as_paddle(buffer)), tensor.shape, strides)
+        buffer, strides, offset = storage(tensor.array(), tensor.layout, negative_strides=False)
+        return paddle.as_strided(paddle.to_tensor(_as_paddle(buffer)), tensor.shape, strides, offset * buffer.itemsize)
 
     def array(self, tensor: Native) -> Array:
         values = np.array(tensor.numpy() if isinstance(tensor, paddle.Tensor) else tensor)
         return values.view(BFLOAT16.numpy) if values.dtype == np.uint16 else values
 
     def skip_reason(self, error: BaseException) -> str | None:
-        found = ((re.search(pattern, str(error)), words) for pattern, words in _LACKS.items())
+        found = ((re.search(pattern, message_of(error)), words) for pattern, words in _LACKS.items())
         return next((match.expand(words) for match, words in found if match), super().skip_reason(error))
 
     def constant(self, tensor: Native) -> Native:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import platform
 import re
+from contextlib import AbstractContextManager
 from importlib import import_module
 from typing import Any
 
@@ -14,11 +15,16 @@ from crossplace.kernels.case import Tensor
 from crossplace.kernels.dtypes import BFLOAT16
 from crossplace.kernels.graph import Array
 from crossplace.kernels.layouts import storage
+from crossplace.workers.errors import message_of
+from crossplace.workers.frameworks import dynamo
 from crossplace.workers.frameworks.library import Function, Native, Values, first_line
 from crossplace.workers.frameworks.tape import Tape
+from crossplace.workers.frameworks.torch.fallback import FallbackWatch
+from crossplace.workers.gpu import tf32_override
 from crossplace.workers.place import Unavailable
 
 _NO_KERNEL = re.compile(r"not implemented|not currently implemented|does not (currently )?support double backward")
+_NO_COMPILER = re.compile(r"No working C\+\+ compiler found|Cannot find a working triton installation")
 
 
 class Torch(Tape):
@@ -34,6 +40,24 @@ class Torch(Tape):
             self.ran["cuda"] = str(torch.version.cuda or torch.version.hip)
         if self.device.type == "mps":
             self.dtypes = tuple(dtype for dtype in self.dtypes if dtype != "float64")
+        self.ran |= self._precision()
+        self._fallbacks = None if self.device.type in ("cpu", "cuda") else FallbackWatch(self.device.type)
+
+    def _precision(self) -> dict[str, str]:
+        """Give the settings that let float32 products run in TF32 or bfloat16."""
+        backends, on_gpu = torch.backends, self.device.type == "cuda"
+        if not hasattr(backends, "fp32_precision"):  # before 2.9
+            found = {"matmul precision": torch.get_float32_matmul_precision()}
+            found |= {"convolution precision": "tf32" if backends.cudnn.allow_tf32 else "ieee"} if on_gpu else {}
+        else:  # the older getters raise once these have been set
+            matmul = (backends.cuda if on_gpu else backends.mkldnn).matmul.fp32_precision
+            convolution = (backends.cudnn if on_gpu else backends.mkldnn).conv.fp32_precision
+            found = {"matmul precision": matmul, "convolution precision": convolution}
+            found = {name: "ieee" if value == "none" else value for name, value in found.items()}
+        return found | tf32_override()
+
+    def on_device(self) -> AbstractContextManager[None]:
+        return self._fallbacks.watching() if self._fallbacks else super().on_device()
 
     def _device_name(self) -> str:
         if self.device.type == "cpu":
@@ -42,9 +66,9 @@ class Torch(Tape):
         return str(name_of(self.device))
 
     def tensor(self, tensor: Tensor) -> Native:
-        buffer, strides = storage(tensor.array(), tensor.layout)
+        buffer, strides, offset = storage(tensor.array(), tensor.layout, negative_strides=False)
         flat = torch.from_numpy(buffer.view(f"i{buffer.itemsize}")).view(getattr(torch, tensor.dtype)).to(self.device)
-        return flat.as_strided(tensor.shape, strides) if buffer.size else flat.reshape(tensor.shape)
+        return flat.as_strided(tensor.shape, strides, offset) if buffer.size else flat.reshape(tensor.shape)
 
     def array(self, tensor: Native) -> Array:
         if not isinstance(tensor, torch.Tensor):
@@ -54,6 +78,8 @@ class Torch(Tape):
         return np.array(tensor.to_dense().numpy(force=True))
 
     def skip_reason(self, error: BaseException) -> str | None:
+        if found := _NO_COMPILER.search(message_of(error)):
+            return f"torch.compile cannot run here: {found[0]}"
         return first_line(error) if _NO_KERNEL.search(first_line(error)) else super().skip_reason(error)
 
     def constant(self, tensor: Native) -> Native:
@@ -94,6 +120,24 @@ class CompiledTorch(Torch):
         self._exceptions = import_module("torch._dynamo.exc")  # slow, so not for eager mode
         settings: Any = import_module("torch._functorch.config")
         settings.donated_buffer = False  # the backward pass may run twice
+        self._check_compiler()
+
+    def _check_compiler(self) -> None:
+        graphs: list[object] = []
+
+        def backend(graph: object, _inputs: object) -> object:
+            graphs.append(graph)
+            return graph
+
+        torch.compile(lambda x: x + 1, backend=backend)(torch.ones(1))
+        if not graphs:
+            switch = dynamo.switched_off_by() or "a setting of PyTorch's"
+            raise Unavailable(f"torch.compile is switched off by {switch}, so nothing would be compiled")
+        if self.device.type == "cpu":
+            try:
+                import_module("torch._inductor.cpp_builder").get_cpp_compiler()
+            except RuntimeError as error:
+                raise Unavailable(f"torch.compile needs g++ or clang, or CXX: {first_line(error)}") from None
 
     def compiled(self, function: Function) -> Function:
         def run(values: Values) -> Values:
