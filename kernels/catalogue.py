@@ -8,6 +8,7 @@ import importlib
 import pkgutil
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
+from types import ModuleType
 from typing import Any
 
 from crossplace.kernels import ops
@@ -69,10 +70,14 @@ def find_op(name: str) -> Op:
     return BUILT_IN.find(name)
 
 
-@cache
 def ops_of_file(path: str, digest: str) -> dict[str, Op]:
     """Load the ops that a user's file declares with `@crossplace.op`."""
-    declared = [op for op in declared_in(vars(load_file(path, digest))) if not is_built_in(op.name)]
+    return _ops_of_module(load_file(path, digest), path, digest)
+
+
+@cache
+def _ops_of_module(module: ModuleType, path: str, digest: str) -> dict[str, Op]:
+    declared = [op for op in declared_in(vars(module)) if not is_built_in(op.name)]
     return {op.name: dataclasses.replace(op, source=(path, digest)) for op in declared}
 
 

@@ -12,6 +12,8 @@ from crossplace.kernels.graph import Array
 from crossplace.kernels.opaque_kernel import OpaqueKernel
 from crossplace.workers.errors import format_exception
 
+WARNINGS = "warnings"  # the key in `ran` for what is amiss with a place as a whole
+
 
 class Unavailable(Exception):
     """The place cannot run on this machine. The message says why, and how to get it."""
@@ -35,6 +37,8 @@ class PlaceDescription:
     compiles: bool = False  # for each new shape, so that a case costs far more than its arithmetic
     formulas: tuple[str, ...] = ()  # the ops that it declares with `@crossplace.op`
     opaque: tuple[OpaqueKernel, ...] = ()  # its kernels for ops that have no formula
+    digest: str = ""  # of a Python kernel file alone, without what it imports
+    starting: bool = False  # in a listing: it is not available yet
 
     @staticmethod
     def of_failed_start(name: str, reason: str) -> PlaceDescription:

@@ -32,7 +32,7 @@ def places(
             ops = "all" if place.ops is None else str(len(place.ops))
             cells = [state, " ".join(place.dtypes), ops, ", ".join(f"{k} {v}" for k, v in place.ran.items())]
         else:
-            cells = ["absent", "", "", place.reason]
+            cells = ["starting" if place.starting else "absent", "", "", place.reason]
         rows.add_row(*map(printable, [place.name, *cells]))
     console().print(rows)
 

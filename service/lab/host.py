@@ -86,7 +86,7 @@ class Host:
         served = False
         while not self._stopping.is_set():
             try:
-                about = pool.describe(place)
+                about = pool.recall(place)
             except Exception:
                 if self._stopping.is_set():  # the pool has closed
                     return

@@ -42,7 +42,7 @@ class Hub:
 
     def __init__(self, store: Store, machine: LocalExecutor, broker: Broker, uplink: Uplink, address: str) -> None:
         self.limits, self._machine, self._broker, self._address = machine.limits, machine, broker, address
-        self._store, self.catalogue = store, machine.catalogue
+        self._store, self.catalogue, self.full_catalogue = store, machine.catalogue, machine.full_catalogue
         self.roster = Roster(store.announced, self.limits)
         self.dispatch = Dispatch(self.limits.host_timeout)
         self.transit = Transit(store.folder / "transit")
@@ -127,7 +127,7 @@ class Hub:
     def _may_use_custom_ops(self, run: RunTask) -> bool:
         """Only the service is sure to have the ops that it planned the run with, and no others."""
         elsewhere = any(offer.about.formulas or offer.about.opaque for offer in self.roster.offers.values())
-        if not elsewhere and not any(op.source for op in self.catalogue.all()):
+        if not elsewhere and not any(op.source for op in self.full_catalogue.all()):
             return False
         if run.kind == "job":
             return _names_custom_op(parse_job(parse_json(run.body)))

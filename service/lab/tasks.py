@@ -30,7 +30,7 @@ def run_cases(parcel: Parcel, errand: Errand, machine: LocalExecutor) -> Reply:
     if not order.cases:
         return Reply(about=pool.describe(order.place))
     try:
-        cases = [case.rebuilt(machine.catalogue) for case in order.cases]
+        cases = [case.rebuilt(machine.full_catalogue) for case in order.cases]
     except UnknownOp as lack:
-        return Reply(about=unavailable(pool.describe(order.place), str(lack)))
+        return Reply(about=unavailable(pool.recall(order.place), str(lack)))
     return Reply.of(Runner(pool, errand.dropped).run_all(order.place, cases, order.options))

@@ -22,7 +22,8 @@ class Executor(Protocol):
     """What the service needs of a set of places: what a request may name, and running whole jobs and sweeps."""
 
     limits: Limits
-    catalogue: Catalogue
+    catalogue: Catalogue  # for pages: it does not wait long for a kernel file that is starting
+    full_catalogue: Catalogue  # for planning a run
 
     @property
     def defaults(self) -> list[str]:
@@ -33,7 +34,7 @@ class Executor(Protocol):
         """Every place that a request may name."""
 
     def glance(self, name: str) -> PlaceDescription:
-        """Describe a place without starting a framework."""
+        """Describe a place without starting a framework, or waiting long for one that is starting."""
 
     @property
     def hosts(self) -> int:
@@ -61,7 +62,8 @@ class LocalExecutor:
         new_pool = partial(Pool, places, time_limit=limits.time_limit, memory_limit=limits.memory_limit)
         self.pools: dict[RunKind, Pool] = {"job": new_pool(formulas=formulas), "sweep": new_pool()}
         # The pools share one catalogue, so looking up an op never waits for a place that is busy with a sweep.
-        self.catalogue = self.pools["sweep"].catalogue = self.pools["job"].catalogue
+        self.full_catalogue = self.pools["sweep"].catalogue = self.pools["job"].catalogue
+        self.catalogue = self.pools["job"].ready_catalogue
 
     @property
     def defaults(self) -> list[str]:
@@ -72,7 +74,7 @@ class LocalExecutor:
         return self.pools["job"].names
 
     def glance(self, name: str) -> PlaceDescription:
-        return self.pools["job"].glance(name)
+        return self.pools["job"].glance_briefly(name)
 
     def argument_of(self, name: str) -> str | None:
         return self.pools["job"].argument_of(name)

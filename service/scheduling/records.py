@@ -17,7 +17,7 @@ from crossplace.service.sweep.plan import plan_sweep
 
 
 def plan_posted_job(body: bytes, executor: Executor) -> Plan:
-    return plan_job(parse_job(parse_json(body)), executor.limits, executor.names, executor.catalogue)
+    return plan_job(parse_job(parse_json(body)), executor.limits, executor.names, executor.full_catalogue)
 
 
 class Records(Protocol):
@@ -60,7 +60,7 @@ class SweepRecords:
 
     def accept(self, run_id: str, body: bytes) -> tuple[SweepReport, list[str]]:
         sweep = parse_sweep(parse_json(body))
-        plan = plan_sweep(sweep, self.executor.limits, self.executor.names, self.executor.catalogue)
+        plan = plan_sweep(sweep, self.executor.limits, self.executor.names, self.executor.full_catalogue)
         places = plan.places or self.executor.defaults
         about = plan.sweep.model_dump(include={"name", "labels", "effort", "seed"})
         return SweepReport(id=run_id, state="queued", places=places, **about), places

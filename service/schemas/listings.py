@@ -88,6 +88,7 @@ class PlaceInfo(BaseModel):
     name: str
     available: bool
     reason: str = Field(description="Why the place is absent.")
+    starting: bool = Field(default=False, description="It is not available yet. A job for it waits.")
     emulated: bool
     default: bool = Field(description="Whether a job that names no places runs here.")
     dtypes: list[str]

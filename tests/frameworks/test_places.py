@@ -82,13 +82,16 @@ def test_compiled_torch_has_first_gradients_only(on):
     assert results["out"].ran["mode"] == "compile"
 
 
-@pytest.mark.parametrize("place", ["torch:cuda:99", "paddle:xpu:99", "jax:tpu:99"])
+@pytest.mark.parametrize(
+    "place",
+    ["torch:cuda:99", "paddle:xpu:99", "paddle:npu", "paddle:static:mlu:1", "jax:tpu:99", "jax:cuda:99", "jax:rocm:99"],
+)
 def test_an_absent_device_is_skipped_and_not_replaced(on, place):
     result = on(place).results(op="tanh")["out"]
     assert result.verdict == "skipped" and "cannot use the device" in result.detail
 
 
 def test_a_request_cannot_name_an_interpreter():
-    for name in (f"torch@{sys.executable}", f"torch:cpu@{sys.executable}", "paddle:npu"):
+    for name in (f"torch@{sys.executable}", f"torch:cpu@{sys.executable}", f"paddle:npu@{sys.executable}"):
         with pytest.raises(Refused):
             place_name(name, FRAMEWORKS)

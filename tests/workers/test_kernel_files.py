@@ -190,3 +190,8 @@ def test_an_outcome_names_the_class_of_each_exception(check_on):
     case = plan_job(Job(op="square"), Limits(), []).case
     (outcome,) = check.pool.submit("raising", [case], RunOptions()).result()
     assert outcome.exception_types == {1: "KeyError"}
+
+
+def test_dtypes_may_be_named_as_people_do(check_on):
+    pool = check_on("named.py", "import numpy as np\nDTYPES = ['BF16', 'torch.half', np.dtype('f4'), np.float64]").pool
+    assert pool.describe("named").dtypes == ("bfloat16", "float16", "float32", "float64")

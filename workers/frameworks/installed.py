@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib
 import importlib.metadata
 import importlib.util
-import os
 import warnings
 from collections.abc import Collection
 from typing import Any
@@ -21,10 +20,6 @@ DISTRIBUTIONS = {
     "jax": ("jax",),
     "cupy": ("cupy-cuda12x",),
 }
-_ENVIRONMENTS = {
-    "paddle": {"GLOG_minloglevel": "2"},  # or it logs each missing kernel that a sweep meets
-    "jax": {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"},  # other places share the GPU
-}
 
 
 def _absence(name: str) -> str | None:
@@ -38,8 +33,6 @@ def load(name: str) -> Any:
     """Import the backend for a library. One that is installed but fails to import is broken, not absent."""
     if why := _absence(name):
         raise Unavailable(why)
-    for variable, value in _ENVIRONMENTS.get(name, {}).items():
-        os.environ.setdefault(variable, value)
     warnings.filterwarnings("ignore", "No ccache found|Tensor do not have 'place'")  # these are Paddle's own
     return importlib.import_module(f"{__package__}.{name}.backend")
 

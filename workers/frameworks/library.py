@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeAlias
 
-from crossplace.kernels.case import Tensor
+from crossplace.kernels.case import Case, Tensor
 from crossplace.kernels.dtypes import FLOATS, INTEGERS
 from crossplace.kernels.graph import Array
 from crossplace.kernels.program import DerivativeOrder, Grad
+from crossplace.workers import errors
 
 Native: TypeAlias = Any  # the library's own tensor
 Values: TypeAlias = dict[str, Native]
@@ -30,6 +32,21 @@ class Library(ABC):
     def array(self, tensor: Native) -> Array:
         """Copy a tensor to the host."""
 
+    def result(self, returned: Native) -> Array:
+        """Copy what a kernel returned to the host, if it is an array of numbers."""
+        values = self.array(returned)
+        if values.dtype.kind in "OSUMm" or values.dtype.names:
+            kind = f"an array of {values.dtype}" if hasattr(returned, "dtype") else f"a {type(returned).__name__}"
+            raise TypeError(f"the kernel returned {kind}, where an array of numbers is due")
+        return values
+
+    def begin(self, case: Case) -> None:  # noqa: B027 (most libraries have nothing to do)
+        """Get ready for a kernel file's case."""
+
+    def on_device(self) -> AbstractContextManager[None]:
+        """The block raises NotImplementedError if the library ran any of it on the CPU instead of the device."""
+        return nullcontext()
+
     def run_orders(self, base: Function, values: Values, derivatives: Sequence[DerivativeOrder]) -> Iterator[Values]:
         """Yield the results of `base`, then those of each order above it. A gradient that is left out is None."""
         yield base(values)
@@ -37,7 +54,7 @@ class Library(ABC):
 
     def skip_reason(self, error: BaseException) -> str | None:
         """Give a reason to skip, if the error only says that there is no kernel for the case."""
-        return first_line(error) if isinstance(error, NotImplementedError) else None
+        return first_line(error) if errors.skip_reason(error) else None
 
 
 class Framework(Library):
@@ -60,7 +77,7 @@ class Framework(Library):
 
 
 def first_line(error: BaseException) -> str:
-    return str(error).strip().partition("\n")[0][:300] or "not implemented"
+    return errors.message_of(error).partition("\n")[0][:300] or "not implemented"
 
 
 def differentiated(derivatives: Sequence[DerivativeOrder]) -> set[str]:

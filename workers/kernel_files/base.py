@@ -14,7 +14,8 @@ from crossplace.kernels.case import Case, Tensor
 from crossplace.kernels.declare import Attrs, Op
 from crossplace.kernels.graph import Array, Shape
 from crossplace.kernels.program import Apply, trace
-from crossplace.workers.place import Outcome, Place, PlaceDescription
+from crossplace.workers.errors import skip_reason
+from crossplace.workers.place import WARNINGS, Outcome, Place, PlaceDescription
 
 SUFFIXES = ("", "_grad", "_double_grad", "_triple_grad")
 
@@ -63,6 +64,11 @@ class KernelPlace(Place):
         orders = {op.name: [k for k in range(op.max_order + 1) if self.function(op, k)] for op in candidates}
         self.ops = {name: max(found) for name, found in orders.items() if found}
 
+    def warn_of(self, sentences: Iterable[str]) -> None:
+        """They go into `ran`, so that every result carries them."""
+        if text := "; ".join(sentences):
+            self.ran = self.ran | {WARNINGS: text}
+
     def describe(self, name: str) -> PlaceDescription:
         return dataclasses.replace(super().describe(name), users_code=True)
 
@@ -79,10 +85,11 @@ class KernelPlace(Place):
                 self._run_order(
                     KernelCall(function, step, attrs, order, case.dtype, *calling_convention(case, order)), outcome
                 )
-            except NotImplementedError as error:
-                outcome.skipped[order] = str(error) or "not implemented"
-            except (Exception, SystemExit) as error:
-                outcome.fail_with(order, error, last=order)
+            except BaseException as error:
+                if reason := skip_reason(error):
+                    outcome.skipped[order] = reason
+                else:
+                    outcome.fail_with(order, error, last=order)
         outcome.tensors = {name: value for name, value in outcome.tensors.items() if name in case.traced.results}
         return outcome
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 from types import BuiltinFunctionType
@@ -21,11 +21,14 @@ from crossplace.kernels.graph import Array
 from crossplace.kernels.opaque_ops import callers, opaque_op
 from crossplace.kernels.program import Apply
 from crossplace.kernels.user_files import load_file
+from crossplace.workers.dtype_names import dtype_name
+from crossplace.workers.frameworks import dynamo
 from crossplace.workers.frameworks.installed import DISTRIBUTIONS, load
 from crossplace.workers.frameworks.library import Library, Values
 from crossplace.workers.frameworks.numpy.backend import NumPy
 from crossplace.workers.frameworks.orders import changed, run_orders
 from crossplace.workers.kernel_files.base import SUFFIXES, Answer, KernelCall, KernelPlace, calling_convention
+from crossplace.workers.kernel_files.near_misses import misspelt_kernels, misspelt_settings, unused_names
 from crossplace.workers.kernel_files.opaque import opaque_kernels
 from crossplace.workers.place import Outcome, Place, PlaceDescription
 
@@ -38,7 +41,7 @@ class KernelFile(KernelPlace):
         arrays, self.library = _library(self.names.get("ARRAYS", "numpy"), self.names.get("DEVICE", ""))
         self.dtypes = tuple(name for name in _dtypes(self.names.get("DTYPES", FLOATS)) if name in self.library.dtypes)
         self.ran = {"file": Path(path).name, "sha256": digest, "arrays": arrays} | self.library.ran
-        self.compiles = self.library.compiles
+        self.compiles, self._digest = self.library.compiles or dynamo.is_loaded(), digest
         callers[path, digest] = self._call_on_arrays
         self.formulas = ops_of_file(path, digest)
         self.opaque = tuple(opaque_kernels(self.names, (path, digest), self.dtypes))
@@ -46,6 +49,15 @@ class KernelFile(KernelPlace):
         self.find_ops(self.candidates)
         if self.library.max_order:
             self.ops = {op.name: op.max_order for op in self.candidates if op.name in (self.ops or ())}
+        self.warn_of(self._warnings(Path(path).read_bytes()))
+
+    def _warnings(self, source: bytes) -> Iterator[str]:
+        unused = unused_names(source, self.names)
+        functions = [name for name in unused if _could_be_kernel(self.names[name])]
+        yield from misspelt_kernels(functions, [op for op in self.candidates if not op.opaque], self.function)
+        yield from misspelt_settings([name for name in unused if not callable(self.names[name])], self.names)
+        if dynamo.is_loaded() and (switch := dynamo.switched_off_by()):
+            yield f"{switch} is set, so torch.compile compiles nothing"
 
     def describe(self, name: str) -> PlaceDescription:
         attributes = {}
@@ -54,7 +66,7 @@ class KernelFile(KernelPlace):
                 attributes[op.name] = frozenset(name for f in functions for name in attribute_parameters(f, op))
         description = super().describe(name)
         return dataclasses.replace(
-            description, attributes=attributes, formulas=tuple(self.formulas), opaque=self.opaque
+            description, attributes=attributes, formulas=tuple(self.formulas), opaque=self.opaque, digest=self._digest
         )
 
     def lookup(self, name: str) -> Callable[..., Any] | None:
@@ -67,12 +79,15 @@ class KernelFile(KernelPlace):
     def call(self, call: KernelCall) -> Answer:
         attrs, library = named_attrs(call), self.library
         tensors = {name: library.tensor(tensor) for name, tensor in call.arguments.items()}
-        parts = _parts(call.function(*tensors.values(), **attrs))
+        with library.on_device():
+            parts = _parts(call.function(*tensors.values(), **attrs))
         # Copied at once: a kernel may reuse its buffer in the next call.
-        results = [None if part is None else library.array(part) for part in parts]
+        results = [None if part is None else library.result(part) for part in parts]
         return Answer(results, changed(call.arguments, {name: library.array(t) for name, t in tensors.items()}))
 
     def run(self, case: Case) -> Outcome:
+        self.library.begin(case)
+        dynamo.keep_compiling()
         outcome, step = super().run(case), case.program.single
         if step and self.library.max_order:
             defined = [order for order in range(case.program.order + 1) if self.function(step.op, order)]
@@ -106,7 +121,11 @@ class KernelFile(KernelPlace):
 
     def _call_on_arrays(self, function: Callable[..., Any], /, *arrays: Array, **attrs: Any) -> Any:
         returned = function(*(self.library.tensor(Tensor.of(array)) for array in arrays), **attrs)
-        return returned if isinstance(returned, tuple | list) else self.library.array(returned)
+        return returned if isinstance(returned, tuple | list) else self.library.result(returned)
+
+
+def _could_be_kernel(value: object) -> bool:
+    return callable(value) and not isinstance(value, (type, *_HELPERS)) and not hasattr(value, "declared_op")
 
 
 def _parts(returned: Any) -> Sequence[Any]:
@@ -140,9 +159,10 @@ def named_attrs(call: KernelCall) -> dict[str, Any]:
     return {parameter: call.attrs[name] for name, parameter in named.items()}
 
 
-def _dtypes(listed: Sequence[Any] | str) -> tuple[str, ...]:
-    entries = [listed] if isinstance(listed, str) else listed
-    names = tuple(entry.strip().lower() if isinstance(entry, str) else np.dtype(entry).name for entry in entries)
+def _dtypes(listed: Any) -> tuple[str, ...]:
+    """An entry is a name, or any library's dtype."""
+    entries = listed if isinstance(listed, Iterable) and not isinstance(listed, str) else [listed]
+    names = tuple(np.dtype(entry).name if isinstance(entry, type) else dtype_name(str(entry)) for entry in entries)
     for name in names:
         if name not in FLOATS + INTEGERS:
             raise unknown("DTYPES", "dtype", name, FLOATS + INTEGERS)

@@ -11,8 +11,10 @@ from typing import Any, NamedTuple
 from crossplace.kernels.catalogue import built_in
 from crossplace.kernels.dtypes import FLOATS, INTEGERS
 from crossplace.kernels.errors import unknown
+from crossplace.workers.dtype_names import dtype_name
 from crossplace.workers.gpu import open_gpu
 from crossplace.workers.kernel_files.base import Answer, KernelCall, KernelPlace
+from crossplace.workers.kernel_files.near_misses import misspelt_kernels
 from crossplace.workers.native import abi, sources
 from crossplace.workers.native.buffers import Input, Output
 from crossplace.workers.native.build import build
@@ -36,10 +38,12 @@ class NativePlace(KernelPlace):
         if hasattr(self.library, "crossplace_uses_cuda"):
             self.cupy, about = open_gpu()
             self.ran = ran | about
-        self.dtypes = tuple(name.lower() for name in self._words("crossplace_dtypes")) or ("float32",)
+        self.dtypes = tuple(map(dtype_name, self._words("crossplace_dtypes"))) or ("float32",)
         for name in set(self.dtypes) - {*FLOATS, *INTEGERS}:
             raise unknown("CP_DTYPES", "dtype", name, FLOATS + INTEGERS)
         self.find_ops(built_in().values())
+        names = dict.fromkeys(map(bytes.decode, re.findall(rb"crossplace_kernel_(\w+)\0", library.read_bytes())))
+        self.warn_of(misspelt_kernels(filter(self.lookup, names), built_in().values(), self.function))
 
     def _words(self, symbol: str) -> list[str]:
         function = getattr(self.library, symbol, None)

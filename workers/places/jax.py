@@ -4,7 +4,7 @@ from crossplace.workers.frameworks.installed import load
 from crossplace.workers.frameworks.place import FrameworkPlace
 from crossplace.workers.place import Place
 
-MODES = r"eager|(eager:)?(cpu|gpu|tpu)(:\d{1,3})?"
+MODES = r"eager|(eager:)?(cpu|gpu|cuda|rocm|tpu)(:\d{1,3})?"
 LACKS = (
     *("deformable_conv", "rotary_embedding", "huber_loss", "sigmoid_cross_entropy_with_logits"),
     *("adam", "adamw", "rmsprop", "sparse_adam", "sparse_rmsprop"),

@@ -3,52 +3,98 @@
 from __future__ import annotations
 
 import ctypes
+import dataclasses
+import hashlib
 import multiprocessing
 import os
 import pickle
 import signal
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from io import BufferedReader, BufferedWriter
 from pathlib import Path
+from typing import Any
 
 from crossplace.kernels.case import Case
-from crossplace.workers.errors import format_exception
+from crossplace.kernels.file_versions import FileVersion
+from crossplace.kernels.user_files import put_neighbours_first
+from crossplace.workers.errors import format_exception, is_test_skip, message_of, skip_reason
+from crossplace.workers.frameworks.environment import prepare_environment
+from crossplace.workers.frameworks.installed import DISTRIBUTIONS
 from crossplace.workers.place import Outcome, Place, PlaceDescription, Unavailable
+from crossplace.workers.process import lifetime, loaded_files
 from crossplace.workers.process.other_interpreter import OtherInterpreter
 from crossplace.workers.registry import PlaceSpec
 
-_PR_SET_PDEATHSIG = 1
+_MOST_NAMED = 8  # of the files that a kernel file imports
 
 
-_position: ctypes.c_int  # in shared memory, so that the supervisor can tell which case a crash was in
+class SharedState(ctypes.Structure):
+    """It is in shared memory, so the supervisor can read it after a crash."""
+
+    _fields_ = (
+        ("pid", ctypes.c_int),  # of the newest process
+        ("caller", ctypes.c_int),  # of the process that took the present call
+        ("position", ctypes.c_int),  # of the case in hand
+    )
 
 
-def prepare(position: ctypes.c_int, pid: ctypes.c_int | None = None) -> None:
-    global _position
-    _position = position
-    if pid is not None:
-        pid.value = os.getpid()
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # never outlive the service
+_shared: SharedState
+
+
+def prepare(shared: SharedState) -> None:
+    global _shared
+    _shared, shared.pid = shared, os.getpid()
+    lifetime.end_with_parent()
     os.dup2(2, 1)  # whatever a kernel prints, even from C, stays out of `--json`
     # As in a script of its own. Under "spawn", a library's locks would be reported as leaked when the place is ended.
     multiprocessing.set_start_method(None, force=True)
     # In the checkout, `kernels` would hide Hugging Face's package of that name.
     sys.path[:] = [entry for entry in sys.path if not Path(entry or ".", "kernels", "declare.py").exists()]
+    prepare_environment()
+
+
+def answer(function: Callable[..., Any], *args: Any) -> tuple[Any, list[FileVersion]]:
+    """Give the function's result, and the user's files that were first read for it."""
+    _shared.caller = os.getpid()
+    return function(*args), loaded_files.take()
 
 
 @cache
 def _opened(spec: PlaceSpec, version: str) -> tuple[Place | None, PlaceDescription]:
     try:
-        place = OtherInterpreter(spec, spec.python, version) if spec.python else spec.open(version)
-    except Unavailable as absence:
-        return None, PlaceDescription(spec.name, False, str(absence))
-    except (Exception, SystemExit) as error:
+        place = _open(spec, version)
+        description = place.describe(spec.name)
+    except BaseException as error:
+        if isinstance(error, Unavailable) or is_test_skip(error):
+            return None, PlaceDescription(spec.name, False, message_of(error))
         return None, PlaceDescription.of_failed_start(spec.name, f"it fails to start: {format_exception(error)}")
-    return place, place.describe(spec.name)
+    return place, _with_imports(description, spec.path) if spec.path and not spec.python else description
+
+
+def _open(spec: PlaceSpec, version: str) -> Place:
+    if spec.python:
+        return OtherInterpreter(spec, spec.python, version)
+    if spec.path or spec.name.partition(":")[0] in DISTRIBUTIONS:  # the other places start no process
+        lifetime.end_subprocesses_with_this_one()
+    if spec.path and spec.path.lower().endswith(".py"):
+        loaded_files.start_recording()
+        put_neighbours_first(spec.path)
+    return spec.open(version)
+
+
+def _with_imports(description: PlaceDescription, path: str) -> PlaceDescription:
+    """The hash of what ran covers the user's code that the file read as it started."""
+    files = sorted((Path(f.path).name, f.digest) for f in loaded_files.so_far() if f.digest and f.path != path)
+    if not files:
+        return description
+    together = " ".join([description.ran["sha256"], *sorted(digest for _, digest in files)])
+    names = list(dict.fromkeys(ascii(name)[1:-1] for name, _ in files))
+    listed = ", ".join(names[:_MOST_NAMED]) + f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
+    ran = description.ran | {"sha256": hashlib.sha256(together.encode()).hexdigest(), "imports": listed}
+    return dataclasses.replace(description, ran=ran)
 
 
 def describe(spec: PlaceSpec, version: str) -> PlaceDescription:
@@ -59,7 +105,7 @@ def run_all(spec: PlaceSpec, version: str, cases: Sequence[Case], time_limit: fl
     """Run cases up to the first error. An alarm, which no handler catches, ends the process if a case hangs."""
     _opened(spec, version)  # before the clock starts, in a process that replaces a crashed one
     outcomes: list[Outcome] = []
-    for _position.value, case in enumerate(cases):
+    for _shared.position, case in enumerate(cases):
         started = time.perf_counter()
         signal.setitimer(signal.ITIMER_REAL, time_limit)
         outcomes.append(_run(spec, version, case))
@@ -74,28 +120,28 @@ def run_all(spec: PlaceSpec, version: str, cases: Sequence[Case], time_limit: fl
 
 def _run(spec: PlaceSpec, version: str, case: Case) -> Outcome:
     place, description = _opened(spec, version)
-    if place is None:
-        return Outcome()
+    if place is None:  # this process replaces one that did start
+        return Outcome().fail(0, description.reason)
     if case.dtype not in place.dtypes:
         return Outcome().skip(0, f"{spec.name} has no {case.dtype}")
     if case.program.opaque and not description.opaque:
         return Outcome().skip(0, "this op has no formula, so only its own kernel file can run it")
     try:
         return place.run(case)
-    except NotImplementedError as error:
-        return Outcome().skip(0, str(error) or "not implemented")
-    except (Exception, SystemExit) as error:
-        return Outcome().fail_with(0, error)
+    except BaseException as error:  # a real Ctrl-C is ignored here, so even KeyboardInterrupt is the kernel's own
+        reason = skip_reason(error)
+        return Outcome().skip(0, reason) if reason else Outcome().fail_with(0, error)
 
 
 def serve(questions: BufferedReader, answers: BufferedWriter) -> None:
     """Run in another interpreter: describe the place, then answer cases until the pipe closes."""
-    prepare(ctypes.c_int())
+    prepare(SharedState())
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     spec, version = pickle.load(questions)
-    answer: PlaceDescription | Outcome = describe(spec, version)
+    reply = answer(describe, spec, version)
     while True:
-        pickle.dump(answer, answers)
+        pickle.dump(reply, answers)
         answers.flush()
         if not questions.peek(1):
             return
-        (answer,) = run_all(spec, version, [pickle.load(questions)], 0)  # the parent enforces the time limit
+        reply = answer(run_all, spec, version, [pickle.load(questions)], 0)  # the parent enforces the time limit

@@ -15,6 +15,7 @@ from typing import Any
 
 from crossplace.kernels.case import Case
 from crossplace.workers.place import Outcome, Place, PlaceDescription
+from crossplace.workers.process import loaded_files
 from crossplace.workers.registry import PlaceSpec
 
 # It imports this very package by its path, and nothing else from our environment.
@@ -33,7 +34,7 @@ try:
     from crossplace.workers.process.child import serve
     built_in()
 except ImportError as error:
-    pickle.dump(str(error), answers)
+    pickle.dump((str(error), []), answers)
     answers.close()
 else:
     serve(open(int(sys.argv[3]), "rb"), answers)
@@ -68,18 +69,20 @@ class OtherInterpreter(Place):
         return dataclasses.replace(self._description, name=name)
 
     def run(self, case: Case) -> Outcome:
-        outcome: Outcome = self._ask(case)
-        return outcome
+        outcomes: list[Outcome] = self._ask(case)
+        return outcomes[0]
 
     def _ask(self, question: object) -> Any:
         try:
             pickle.dump(question, self._questions)
             self._questions.flush()
-            return pickle.load(self._answers)
+            answer, files = pickle.load(self._answers)
+            loaded_files.add(files)
+            return answer
         except (EOFError, BrokenPipeError, pickle.UnpicklingError):
             status = self._process.wait()
         if status < 0:
             if -status != signal.SIGKILL:
                 signal.signal(-status, signal.SIG_DFL)
             signal.raise_signal(-status)
-        os._exit(status or 1)
+        os._exit(status)

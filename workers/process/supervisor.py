@@ -4,21 +4,38 @@ from __future__ import annotations
 
 import multiprocessing
 import signal
+import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, CancelledError, Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, field
 from typing import Any
 
 from pebble import ProcessExpired, ProcessPool
 
 from crossplace.kernels.case import Case
+from crossplace.kernels.file_versions import FileVersion
 from crossplace.workers.place import Outcome, PlaceDescription, RunOptions
 from crossplace.workers.process import child
 from crossplace.workers.process.memory import MemoryWatch
-from crossplace.workers.registry import PlaceSpec
+from crossplace.workers.registry import DEFAULT_PLACES, PlaceSpec
 
 _START_LIMIT = 300.0  # seconds to import a framework or compile a kernel, which no case should pay for
+_PERIOD = 0.05  # seconds between looks at a process that is at work
 _PROCESS_ERRORS = (ProcessExpired, TimeoutError, MemoryError, BrokenExecutor)  # BrokenExecutor: it died before its task
 _SPAWN = multiprocessing.get_context("spawn")
+_PROMPT_RETRIES = 5  # of a failed start, one for each run; later ones wait
+_ABSENT_PAUSE = 60.0  # seconds
+_BROKEN_PAUSE = 10  # times as long as the failed start took
+
+
+@dataclass
+class _Start:
+    """One attempt to start the place."""
+
+    version: str
+    description: PlaceDescription
+    files: dict[str, FileVersion] = field(default_factory=dict)  # the user's other code that it has read
+    retry_at: float = 0.0
 
 
 class Supervisor:
@@ -27,105 +44,169 @@ class Supervisor:
         # One thread owns the process: cases keep their order, and the child is killed if that thread ends.
         self._queue = ThreadPoolExecutor(1, f"place-{spec.name}")
         self._process: ProcessPool | None = None
-        self._running: Future[Any] | None = None
-        self._version = ""
-        self._description: PlaceDescription | None = None
-        self._closed = False
-        self._position, self._pid = _SPAWN.RawValue("i"), _SPAWN.RawValue("i")
+        self._wanted: Future[Any] = Future()  # the answer that is being worked on
+        self._last: _Start | None = None
+        self._retries, self._next_look, self._closed = 0, 0.0, False
+        self._shared: child.SharedState = _SPAWN.RawValue(child.SharedState)
         self._memory = MemoryWatch(memory_limit, with_children=bool(spec.python))
 
-    def describe(self) -> PlaceDescription:
-        """This answers at once if the place has ever started and is unchanged, even while it hangs."""
-        known = self._description
-        busy = self._running is not None and not self._running.done()
-        return known if known and (busy or not self.spec.path) else self._queue.submit(self._start).result()
+    def describe(self, *, for_run: bool = True) -> Future[PlaceDescription]:
+        """The answer is there at once if the place has started and is unchanged, even while it hangs.
 
-    def glance(self) -> PlaceDescription:
-        """Describe the place without starting a framework."""
-        return (None if self._description else self.spec.unstarted()) or self.describe()
+        A place that failed to start is tried again for a run, but only now and then for anything else.
+        """
+        if (last := self._last) and self._is_current(last) and not self._retry_is_due(last, for_run):
+            answer: Future[PlaceDescription] = Future()
+            answer.set_result(last.description)
+            return answer
+        return self._enqueue(lambda: self._start(for_run).description)
+
+    def unstarted(self) -> PlaceDescription | None:
+        """Describe a framework that has not run yet, without starting it."""
+        return None if self._last else self.spec.unstarted()
 
     def submit(self, cases: Sequence[Case], options: RunOptions) -> Future[list[Outcome]]:
-        return self._queue.submit(self._run, cases, options)
+        """Cancelling the future ends the process, if the cases are running."""
+        return self._enqueue(lambda: self._run(cases, options))
 
     def close(self) -> None:
         self._closed = True
-        self._queue.shutdown(wait=False, cancel_futures=True)
-        if running := self._running:
-            running.cancel()
         self._queue.shutdown()
         self._stop()
 
-    def _call(self, function: Callable[..., Any], *args: Any, limit: float) -> Any:
+    def _enqueue(self, work: Callable[[], Any]) -> Future[Any]:
+        answer: Future[Any] = Future()  # it is never marked as running, so it can be cancelled until it is done
+        try:
+            self._queue.submit(self._work, work, answer)
+        except RuntimeError:
+            if not self._closed:
+                raise
+            answer.cancel()
+        return answer
+
+    def _work(self, work: Callable[[], Any], answer: Future[Any]) -> None:
+        self._wanted, result, failure = answer, None, None
+        try:
+            self._stop_if_unwanted(in_call=False)
+            result = work()
+        except CancelledError:
+            answer.cancel()
+        except BaseException as error:
+            failure = error
+        self._wanted = Future()
+        if answer.set_running_or_notify_cancel():
+            answer.set_exception(failure) if failure else answer.set_result(result)
+
+    def _stop_if_unwanted(self, *, in_call: bool) -> None:
+        if self._closed or self._wanted.cancelled():
+            if in_call:
+                self._stop()
+            raise CancelledError
+
+    def _call(self, start: _Start, function: Callable[..., Any], *args: Any, limit: float) -> Any:
         """A SIGKILL usually comes from outside, so it is the kernel's fault only if it happens again."""
         try:
-            return self._call_once(function, *args, limit=limit)
+            return self._call_once(start, function, *args, limit=limit)
         except (ProcessExpired, BrokenExecutor) as error:
             if getattr(error, "exitcode", -signal.SIGKILL) != -signal.SIGKILL or self._closed:
                 raise
         self._stop()
-        return self._call_once(function, *args, limit=limit)
+        return self._call_once(start, function, *args, limit=limit)
 
-    def _call_once(self, function: Callable[..., Any], *args: Any, limit: float) -> Any:
+    def _call_once(self, start: _Start, function: Callable[..., Any], *args: Any, limit: float) -> Any:
         if self._process is None:
-            shared = [self._position, self._pid]
-            self._process = ProcessPool(1, initializer=child.prepare, initargs=shared, context=_SPAWN)
-        self._running = self._process.schedule(function, [self.spec, self._version, *args], timeout=limit)
-        if self._closed:
-            self._running.cancel()  # type: ignore[no-untyped-call]
-        if self._memory.killed_during(self._running, self._pid):
-            self._running.cancel()  # type: ignore[no-untyped-call]
+            self._process = ProcessPool(1, initializer=child.prepare, initargs=[self._shared], context=_SPAWN)
+        self._shared.caller = 0
+        call = self._process.schedule(child.answer, [function, self.spec, start.version, *args], timeout=limit)
+        while not wait([call], max(0, self._next_look - time.monotonic())).done:
+            self._next_look = time.monotonic() + _PERIOD
+            self._look_at(call)
+        result, files = call.result()
+        if files:
+            start.files = {file.path: file for file in files} | start.files
+        return result
+
+    def _look_at(self, call: Future[Any]) -> None:
+        self._stop_if_unwanted(in_call=True)
+        if self._memory.kill_if_over(self._shared.pid):
             self._stop()
             raise MemoryError(f"it passed the memory limit of {self._memory.limit / 2**20:,.0f} MiB (memory_limit)")
-        return self._running.result()
+        # The pool replaces a process that exits with 0, but never answers its call.
+        if self._shared.caller not in (0, self._shared.pid) and not call.done():
+            self._stop()
+            raise ProcessExpired("it exited", code=0)  # type: ignore[no-untyped-call]
 
     def _stop(self) -> None:
         process, self._process = self._process, None
         if process:
             process.stop()  # type: ignore[no-untyped-call]
             process.join()
-        self._pid.value = 0
+        self._shared.pid = 0
 
-    def _start(self) -> PlaceDescription:
+    def _is_current(self, start: _Start) -> bool:
+        try:
+            return self.spec.version() == start.version and all(file.is_current() for file in start.files.values())
+        except OSError:
+            return False
+
+    def _retry_is_due(self, start: _Start, for_run: bool) -> bool:
+        if start.description.available:
+            return False
+        # Most jobs ask for `cuda`, on machines that will never have it too.
+        usual = self.spec.name in DEFAULT_PLACES and not start.description.broken
+        return (for_run and not usual and self._retries < _PROMPT_RETRIES) or time.monotonic() >= start.retry_at
+
+    def _start(self, for_run: bool = True) -> _Start:
+        last, began = self._last, time.monotonic()
+        if not (last and self._is_current(last)):
+            self._retries = 0
+        elif self._retry_is_due(last, for_run):
+            self._retries += for_run
+        elif self._process or not last.description.available:
+            return last
+        self._stop()
+        start = self._attempt()
+        if start.description.available:
+            self._retries = 0
+        else:
+            self._stop()
+            pause = _BROKEN_PAUSE * (time.monotonic() - began) if start.description.broken else _ABSENT_PAUSE
+            start.retry_at = time.monotonic() + pause
+        self._last = start
+        return start
+
+    def _attempt(self) -> _Start:
         name = self.spec.name
         try:
-            version = self.spec.version()
+            start = _Start(self.spec.version(), PlaceDescription(name))
         except OSError as error:
-            return PlaceDescription.of_failed_start(name, f"its file cannot be read: {error.strerror}")
-        known = self._description
-        if known and version == self._version and (self._process or not known.available):
-            return known
-        self._stop()
-        self._version = version
-        description: PlaceDescription
+            return _Start("", PlaceDescription.of_failed_start(name, f"its file cannot be read: {error.strerror}"))
         try:
-            description = self._call(child.describe, limit=max(_START_LIMIT, self.time_limit))
+            start.description = self._call(start, child.describe, limit=max(_START_LIMIT, self.time_limit))
         except _PROCESS_ERRORS as error:
-            description = PlaceDescription.of_failed_start(
-                name, f"it fails to start: {describe_exit(error, _START_LIMIT)}"
-            )
-        if not description.available:
-            self._stop()
-        self._description = description
-        return description
+            why = describe_exit(error, _START_LIMIT)
+            start.description = PlaceDescription.of_failed_start(name, f"it fails to start: {why}")
+        return start
 
     def _run(self, cases: Sequence[Case], options: RunOptions) -> list[Outcome]:
         if options.fresh:
             self._stop()
-        description = self._start()
+        start = self._start()
+        description = start.description
         if not description.available:
             outcomes = not_run(description, len(cases))
         else:
             limit = min(options.time_limit or self.time_limit, self.time_limit)
-            self._position.value = 0
+            self._shared.position = 0
             try:
-                outcomes = self._call(child.run_all, cases, limit, limit=limit * len(cases) + _START_LIMIT)
+                outcomes = self._call(start, child.run_all, cases, limit, limit=limit * len(cases) + _START_LIMIT)
                 # An exception can leave a framework in a bad state, and after a GPU's fault every call fails.
                 if outcomes[-1].errors and (options.restart_on_error or "cuda" in description.ran):
                     self._stop()
             except _PROCESS_ERRORS as error:
                 if isinstance(error, BrokenExecutor):  # otherwise the pool has replaced the process already
                     self._stop()
-                earlier = cases[: self._position.value]  # their results died with the process
+                earlier = cases[: self._shared.position]  # their results died with the process
                 outcomes = self._run(earlier, options) if earlier else []
                 if not any(outcome.errors for outcome in outcomes):
                     outcomes.append(
@@ -155,5 +236,6 @@ def describe_exit(error: Exception, limit: float) -> str:
     if not isinstance(error, ProcessExpired):
         return "it crashed: its process was lost"
     if error.exitcode < 0:
-        return f"it crashed with {signal.Signals(-error.exitcode).name} ({signal.strsignal(-error.exitcode)})"
+        name = next((known.name for known in signal.Signals if known == -error.exitcode), f"signal {-error.exitcode}")
+        return f"it crashed with {name} ({signal.strsignal(-error.exitcode)})"
     return f"it crashed: its process exited with status {error.exitcode}"

@@ -87,4 +87,5 @@ def compare_page(request: Request, service: Service, before: Side = "", after: S
 @router.get("/places")
 def places_page(request: Request, service: Service) -> Response:
     places, queues = list_places(service.executor), service.store.runs.queues()
-    return page(request, "places.html", live=bool(queues), places=places, queues=queues)
+    live = bool(queues) or any(place.starting for place in places)
+    return page(request, "places.html", live=live, places=places, queues=queues)

@@ -11,21 +11,29 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from crossplace.kernels.case import Tensor
+from crossplace.kernels.case import Case, Tensor
 from crossplace.kernels.graph import Array
 from crossplace.kernels.program import DerivativeOrder, Grad
+from crossplace.workers.errors import message_of
 from crossplace.workers.frameworks.library import Framework, Function, Native, Values, first_line
+from crossplace.workers.gpu import tf32_override
 from crossplace.workers.place import Unavailable
 
+# "gpu" is not among these: as a platform, it demands every vendor's backend.
+_PLATFORMS = {"cpu": "cpu", "cuda": "cuda,cpu", "rocm": "rocm,cpu", "tpu": "tpu,cpu"}
 _MOST_COMPILED = 200  # cases; JAX keeps the code of every shape that it has seen
 
 
 class Jax(Framework):
     compiles = True
 
-    def __init__(self, device: str = "", *, jit: bool = False) -> None:
-        jax.config.update("jax_enable_x64", True)  # or float64 would silently become float32
+    def __init__(self, device: str = "", *, jit: bool = False, x64: bool = True) -> None:
+        """With no `x64`, 64-bit types are switched on only for the cases that need them."""
+        self._x64, self._widens = x64 or bool(jax.config.jax_enable_x64), False
+        jax.config.update("jax_enable_x64", self._x64)  # without it float64 would silently become float32
         kind, _, number = device.partition(":")
+        if kind in _PLATFORMS:  # by default JAX starts every backend, and so takes hold of every device
+            jax.config.update("jax_platforms", _PLATFORMS[kind])
         try:
             self.device = jax.devices(kind or None)[int(number or 0)]
         except (RuntimeError, IndexError, ValueError) as error:
@@ -33,8 +41,22 @@ class Jax(Framework):
         jax.config.update("jax_default_device", self.device)
         name = f"{platform.machine()} CPU" if self.device.platform == "cpu" else self.device.device_kind
         self.ran = {"jax": jax.__version__, "device": name, "mode": "jit" if jit else "eager"}
+        self.ran["matmul precision"] = str(jax.config.jax_default_matmul_precision or "default")
+        self.ran |= tf32_override()
+        if self.device.platform == "tpu":  # it has no float64 arithmetic
+            self.dtypes = tuple(dtype for dtype in self.dtypes if dtype != "float64")
         self.jit, self._cases = jit, 0
         self._compiled: dict[object, Any] = {}
+
+    def begin(self, case: Case) -> None:
+        """With 64-bit types on, a NumPy scalar would promote float32, as it never does in the user's own program."""
+        x64 = self._x64 or case.dtype.numpy.itemsize == 8
+        jax.config.update("jax_enable_x64", x64)
+        self._widens = not x64 and not case.dtype.is_integer
+
+    def result(self, returned: Native) -> Array:
+        values = super().result(returned)
+        return values.astype(np.int64) if self._widens and values.dtype == np.int32 else values
 
     def tensor(self, tensor: Tensor) -> Native:
         return jax.device_put(np.array(tensor.array(), order="C"), self.device)
@@ -43,7 +65,7 @@ class Jax(Framework):
         return np.array(tensor)
 
     def skip_reason(self, error: BaseException) -> str | None:
-        if isinstance(error, jax.errors.TracerArrayConversionError) or "do not support JVP" in str(error):
+        if isinstance(error, jax.errors.TracerArrayConversionError) or "do not support JVP" in message_of(error):
             return f"jax cannot differentiate it: {first_line(error)}"
         return super().skip_reason(error)
 
@@ -95,4 +117,4 @@ def _gradients(below: Function, derivative: DerivativeOrder, values: Values) -> 
     return {result: gradients[name] for result, name in derivative.wrt.items()}
 
 
-open_library = Jax
+open_library = partial(Jax, x64=False)
