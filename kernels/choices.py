@@ -18,11 +18,24 @@ from crossplace.kernels.graph import Array, Shape
 from crossplace.kernels.random import Fill, Stream
 
 Option = TypeVar("Option")
-ChoiceKind: TypeAlias = Literal["size", "rank", "attr", "relation", "values", "indices", "layout", "frozen"]
+ChoiceKind: TypeAlias = Literal[
+    "size", "count", "rank", "attr", "relation", "values", "indices", "layout", "frozen", "unused"
+]
 Key: TypeAlias = tuple[ChoiceKind, str]
 
 
 RANK: Key = ("rank", "the number of axes")
+COUNT: Key = ("count", "the number of tensors")
+EMPTY_TENSORS: Key = ("relation", "the empty tensors")
+LONGEST_AXIS = 2**25  # past 2**24, where float32 stops counting
+_LONGEST_LIST = 512
+# Of a list of n tensors, the positions of the empty ones.
+_EMPTY_AT: dict[str, Callable[[int], Sequence[int]]] = {
+    "no tensor of the list is empty": lambda n: (),
+    "the last tensor is empty": lambda n: (n - 1,),
+    "every second tensor is empty": lambda n: range(1, n, 2),
+    "every second tensor is empty, from the first on": lambda n: range(0, n, 2),
+}
 
 
 def axis_key(from_the_end: int) -> Key:
@@ -89,7 +102,19 @@ class Choices:
         return self.choose("size", name, range(least, most + 1))
 
     def shape(self, ranks: Sequence[int] = (1, 2, 3, 4, 0), least: int = 0) -> Shape:
-        return tuple(self.size(axis_key(i)[1], least) for i in range(self.choose(*RANK, ranks), 0, -1))
+        rank = self.choose(*RANK, ranks)
+        return tuple(self.size(axis_key(i)[1], least, LONGEST_AXIS) for i in range(rank, 0, -1))
+
+    def count(self) -> int:
+        """Choose the length of a list of tensors. Most cases have a few, and some have hundreds."""
+        return self.choose(*COUNT, range(1, _LONGEST_LIST + 1))
+
+    def lengths(self, first: int) -> list[int]:
+        """Choose a length for each tensor of a list. They differ, and some may be 0."""
+        count = self.count()
+        later = self.size("the later tensors' length") if count > 1 else 0
+        empty = set(_EMPTY_AT[self.choose(*EMPTY_TENSORS, list(_EMPTY_AT))](count))
+        return [0 if i in empty else later + (i - 1) % 4 if i else first for i in range(count)]
 
     def axis(self, shape: Shape, default: int = -1) -> int:
         return self.attr("axis", list(dict.fromkeys([default, *range(-len(shape), len(shape))])))

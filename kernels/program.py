@@ -44,7 +44,7 @@ class Program:
     inputs: tuple[tuple[str, Shape, DType], ...]
     order: int = 0
     fetch: tuple[str, ...] | None = None  # None for all the results of a single op
-    frozen: frozenset[str] = frozenset()
+    frozen: frozenset[str] = frozenset()  # inputs and cotangents with no gradient, and gradients not asked for
 
     @property
     def single(self) -> Apply | None:
@@ -130,14 +130,15 @@ def _trace_orders(program: Program, requirements: list[Requirement]) -> TracedPr
     below = {name: node for name, node in fetched.items() if name in seeded and node.kind == "f"}
     derivatives = [DerivativeOrder({}, {name: store(node) for name, node in fetched.items()}, {})]
     for order in range(1, program.order + 1):
-        if not wrt or not below:
+        asked = [name for name in wrt if program.frozen.isdisjoint((name, gradient_name(name, order)))]
+        if not asked or not below:
             raise Refused("order", "nothing here has a gradient: use order 0, or freeze and leave out less")
         seeds = {f"{name}@cot": placeholder(f"{name}@cot", node.shape) for name, node in below.items()}
-        names = [gradient_name(name, order) for name in wrt]
+        names = [gradient_name(name, order) for name in asked]
         fed_to = dict(zip(seeds, below))
-        below = dict(zip(names, vjp(list(below.values()), list(seeds.values()), [arguments[name] for name in wrt])))
+        below = dict(zip(names, vjp(list(below.values()), list(seeds.values()), [arguments[name] for name in asked])))
         derivatives.append(
-            DerivativeOrder(fed_to, {name: store(node) for name, node in below.items()}, dict(zip(names, wrt)))
+            DerivativeOrder(fed_to, {name: store(node) for name, node in below.items()}, dict(zip(names, asked)))
         )
         arguments, wrt = arguments | seeds, [*wrt, *seeds]
         gradients.update(names)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from crossplace.kernels.dtypes import DType
 from crossplace.kernels.graph import Array, Shape
 from crossplace.kernels.random import Stream
 
@@ -31,7 +32,7 @@ class Sampler:
     """Random arrays of one shape."""
 
     def __init__(self, stream: Stream, shape: Shape, dtype: str) -> None:
-        self.stream, self.shape, self.scales = stream, shape, _SCALES[dtype]
+        self.stream, self.shape, self.dtype, self.scales = stream, shape, DType(dtype), _SCALES[dtype]
 
     def unit(self, shape: Shape | None = None) -> Array:
         shape = self.shape if shape is None else shape
@@ -49,8 +50,8 @@ class Sampler:
         return np.ldexp(1.0, (self.unit((*self.shape[:-1], 1)[: len(self.shape)]) * 14 - 7).astype(int))
 
 
-def _masked(sampler: Sampler) -> Array:
-    """Put -inf anywhere, including long runs at the start, but mask no line along any axis whole."""
+def _scattered(sampler: Sampler) -> Array:
+    """Mask anywhere, including long runs at the start, but mask no line along any axis whole."""
     place = sum(np.ix_(*(np.arange(n)[::-1] for n in sampler.shape)), np.zeros(sampler.shape, int))
     period = min((n for n in sampler.shape if n > 1), default=1)
     masked = (place % period != 0) & (sampler.unit() < 0.7)
@@ -59,7 +60,36 @@ def _masked(sampler: Sampler) -> Array:
         masked[tuple(slice(max(n - 1, 1)) for n in sampler.shape[:-1])][..., :-3] = True
         for axis in (axis for axis, n in enumerate(sampler.shape[:-1]) if n > 1):
             np.moveaxis(masked, axis, 0)[-1] = False
-    return np.where(masked, -np.inf, 2 * sampler.signed())
+    return masked
+
+
+def _left_padded(sampler: Sampler) -> Array:
+    """Mask the start of each line along the longest axis. The first line keeps only its last element."""
+    if not sampler.shape:
+        return np.False_
+    axis = max(range(len(sampler.shape)), key=lambda axis: (sampler.shape[axis], axis))
+    length = sampler.shape[axis]
+    lines = sampler.shape[:axis] + sampler.shape[axis + 1 :]
+    padding = np.array(sampler.unit(lines) * length, int)
+    padding.reshape(-1)[:1] = length - 1
+    for other in (other for other, n in enumerate(lines) if n > 1):  # so that no line across is masked whole
+        np.moveaxis(padding, other, 0)[-1] = 0
+    return np.moveaxis(np.arange(length) < padding[..., None], -1, axis)
+
+
+def _right_padded(sampler: Sampler) -> Array:
+    return np.flip(_left_padded(sampler))
+
+
+def _whole_rows(sampler: Sampler) -> Array:
+    """Mask every other row whole, as the rows of padding tokens are."""
+    rows = (*sampler.shape[:-1], 1)[: len(sampler.shape)]
+    return np.arange(math.prod(rows)).reshape(rows) % 2 == 1
+
+
+def _masked(where: Callable[[Sampler], Array], *, lowest: bool = False) -> Callable[[Sampler], Array]:
+    """Models mask with -inf, or with the lowest finite number of the dtype."""
+    return lambda d: np.where(where(d), -d.dtype.largest if lowest else -np.inf, 2 * d.signed())
 
 
 def _last_is_outlier(sampler: Sampler) -> Array:
@@ -83,19 +113,26 @@ FAMILIES: dict[str, Callable[[Sampler], Array]] = {
     "outlier": lambda d: np.where(d.some(0), d.scales.large, d.signed()),
     "late outlier": _last_is_outlier,
     "constant": lambda d: np.full(d.shape, 0.1 + d.unit(())),
+    "large constant": lambda d: np.full(d.shape, d.scales.mean * (1 + d.unit(()))),
     "some zeros": lambda d: np.where(d.some(0.4), 0.0, 2 * d.signed()),
     "all zeros": lambda d: np.zeros(d.shape),
     "ties": lambda d: np.rint(4 * d.signed()) / 2,
     "nan": lambda d: np.where(d.some(0.05), np.nan, 2 * d.signed()),
-    "-inf": _masked,
+    "-inf": _masked(_scattered),
+    "left padding": _masked(_left_padded),
+    "right padding": _masked(_right_padded),
+    "lowest": _masked(_scattered, lowest=True),
+    "lowest left padding": _masked(_left_padded, lowest=True),
+    "masked rows": _masked(_whole_rows),
 }
-FINITE = tuple(name for name in FAMILIES if name not in ("nan", "-inf"))
+MASKS = ("-inf", "left padding", "right padding", "lowest", "lowest left padding")
+FINITE = tuple(name for name in FAMILIES if name not in ("nan", *MASKS, "masked rows"))
 WITH_NAN = (*FINITE, "nan")
-LOGITS = (*WITH_NAN, "-inf")
+LOGITS = (*WITH_NAN, *MASKS)
 MILD = ("ordinary", "positive", "negative", "small", "constant", "some zeros", "all zeros", "ties")
-COTANGENTS = ("ordinary", "positive", "moderate", "small", "some zeros", "rows of different scale")
+COTANGENTS = ("ordinary", "positive", "moderate", "small", "some zeros", "rows of different scale", "constant")
 
-PATTERNS = ("distinct", "random", "repeated", "all the same", "first and last")
+PATTERNS = ("distinct", "random", "repeated", "all the same", "first and last", "in order")
 
 
 def indices(stream: Stream, shape: Shape, high: int, pattern: str, special: Sequence[int]) -> Array:
@@ -111,6 +148,8 @@ def indices(stream: Stream, shape: Shape, high: int, pattern: str, special: Sequ
             values = np.repeat(random[:1], count)
         case "first and last":
             values = (np.arange(count) % 2) * (high - 1)
+        case "in order":
+            values = np.arange(count) * min(high, count) // max(count, 1)
         case "negative":
             values = random - high * (np.arange(count) % 3 != 1)
         case "special":

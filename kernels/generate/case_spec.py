@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
-import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,12 +15,15 @@ from crossplace.kernels.declare import Op
 from crossplace.kernels.dtypes import INTEGER, DType
 from crossplace.kernels.errors import Refused
 from crossplace.kernels.generate.defaults import default_cases
+from crossplace.kernels.generate.gradients import FROZEN, narrowed, subsets
+from crossplace.kernels.graph import Node, Trait
 from crossplace.kernels.layouts import LAYOUTS, SHARING, fitted
+from crossplace.kernels.primitives.indexing import SCATTER
+from crossplace.kernels.primitives.reductions import CUMSUM
 from crossplace.kernels.program import Apply, Program, trace
 from crossplace.kernels.values import COTANGENTS
 
 Background = Callable[[Choice], Any]  # decides what a spec leaves open
-FROZEN: Key = ("frozen", "inputs")
 OVERHEAD = 1000  # a primitive costs as much to start as to run on this many elements
 
 
@@ -55,7 +57,7 @@ def outline(spec: CaseSpec, background: Background = plainest) -> Choices:
         c.choose("layout", slot.name, LAYOUTS)
     movable = [slot.name for slot in slots if slot.kind == "differentiable"]
     if spec.order and len(movable) > 1:
-        c.choose(*FROZEN, [part for n in range(len(movable)) for part in itertools.combinations(movable, n)])
+        c.choose(*FROZEN, subsets(movable))
     return c
 
 
@@ -73,7 +75,8 @@ class TracedCase:
         )
         step = Apply(op, tuple(name for name, *_ in inputs), (), tuple(attrs.items()))
         frozen = frozenset(c.made[FROZEN][1] if FROZEN in c.made else ())
-        self.program = Program((step,), inputs, spec.order, None, frozen)
+        whole = Program((step,), inputs, spec.order, None, frozen)
+        self.program = narrowed(c, whole, trace(whole))
         self.traced = trace(self.program)
         for name, node in list(self.traced.arguments.items())[len(inputs) :]:
             c.floats(name, node.shape, COTANGENTS)
@@ -86,6 +89,12 @@ class TracedCase:
     def work(self) -> int:
         """Count the elements that its primitives compute. Matrix products run faster for each term."""
         return sum(node.size * (1 + node.depth // 32) for node in self.traced.nodes)
+
+    @property
+    def longest_sum(self) -> int:
+        """Give the most terms that one sum of the case adds up."""
+        sums = (node for node in self.traced.nodes if Trait.SUM in node.primitive.traits and node.size)
+        return max(map(_terms, sums), default=0)
 
     @property
     def cost(self) -> int:
@@ -106,6 +115,14 @@ class TracedCase:
         case = Case(self.program, self.spec.dtype, tensors)
         case.check_requirements()
         return case
+
+
+def _terms(node: Node) -> int:
+    if Trait.MATMUL in node.primitive.traits:
+        return node.depth
+    if node.primitive is CUMSUM:
+        return int(node.shape[node.params["axis"]])
+    return node.args[1].size if node.primitive is SCATTER else node.args[0].size // node.size
 
 
 def drawn(traced_cases: Iterable[TracedCase]) -> Iterator[tuple[TracedCase, Case]]:

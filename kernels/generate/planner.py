@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 import math
 import random
-from collections.abc import Collection, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -22,9 +23,11 @@ _STRUCTURE = ("rank", "attr", "relation", "indices")
 _BACKGROUNDS: dict[str, Mapping[str, float]] = {
     "plain": {"indices": 1},
     "varied": {"attr": 1, "relation": 0.7, "indices": 1},
-    "extreme": {"attr": 1, "relation": 0.7, "indices": 1, "values": 0.3, "layout": 0.25, "frozen": 0.2},
+    "extreme": {"attr": 1, "relation": 0.7, "indices": 1, "values": 0.3, "layout": 0.25, "frozen": 0.2, "unused": 0.1},
 }
+_FEW = (2, 2, 3, 5)  # tensors in a list
 _TRIES = 160
+_SAFE_TO_TRACE = 1100  # the longest axis for which a formula may build a square NumPy array
 
 
 @dataclass(frozen=True)
@@ -39,15 +42,29 @@ EFFORTS = {"quick": Effort(1, 0.5, 10**6), "normal": Effort(1, 1, 80), "deep": E
 
 class Planner:
     def __init__(
-        self, op: Op, dtype: str, order: int, attributes: Collection[str] | None, effort: str, seed: int
+        self,
+        op: Op,
+        dtype: str,
+        order: int,
+        attributes: Collection[str] | None,
+        effort: str,
+        seed: int,
+        inputs: range | None = None,
+        limit_passed: Callable[[TracedCase], str] = lambda traced_case: "",
     ) -> None:
-        """Attributes outside `attributes` keep their defaults. Raises Refused if the op has no valid case."""
+        """Attributes outside `attributes` keep their defaults, and the number of inputs stays within `inputs`.
+
+        Raises Refused if the op has no valid case.
+        """
+        self._inputs, self._limit_passed = inputs, limit_passed
+        self.left_out: Counter[str] = Counter()  # the cases that no smaller sizes could bring within each limit
         self._blank, self._attributes, self._effort = CaseSpec(op, DType(dtype), order), attributes, effort
         self._random = random.Random(f"{seed}:{op.name}")  # dtypes share their shapes, and so their traces
         self._options: dict[Key, dict[Any, None]] = {}
         self._offered: dict[tuple[Key, Key], None] = {}
         for _ in range(150):
-            self._note(self._outline({}, "extreme", self._blank).offered)
+            if self._is_taken(c := self._outline({}, "extreme", self._blank)):
+                self._note(c.offered)
         usual = self._usual()
         self._note(usual.choices)
         first = len(TracedCase(usual.spec.but(order=min(order, 1))).traced.nodes)
@@ -68,7 +85,7 @@ class Planner:
                 order = (
                     self._blank.order if target.every_order or number % self._stride == 0 else min(self._blank.order, 1)
                 )
-                if traced_case := self._draw(target, order):
+                if traced_case := self._draw(target, min(order, target.order)):
                     made = sorted((i for i in traced_case.spec.decisions.items() if i[0][0] in _STRUCTURE), key=_by_key)
                     self._covered.update(itertools.combinations(made, 2))
                     yield traced_case
@@ -76,18 +93,23 @@ class Planner:
                         yield TracedCase(traced_case.spec.but(seed=traced_case.spec.seed + 1, twice=True))
 
     def _usual(self) -> TracedCase:
+        last = Refused("op", f"its kernel takes too few or too many inputs for {self._blank.op.name}")
         for attempt in range(_TRIES):
-            decisions = self._outline({}, "varied" if attempt else "plain", self._blank).decisions
+            c = self._outline({}, "varied" if attempt else "plain", self._blank)
             try:
-                return TracedCase(self._blank.but(decisions))
+                if self._is_taken(c):
+                    return TracedCase(self._blank.but(c.decisions))
             except Refused as refusal:
                 last = refusal
         raise last
 
+    def _is_taken(self, c: Choices) -> bool:
+        return self._inputs is None or len(c.shapes) in self._inputs
+
     def _note(self, choices: Mapping[Key, Choice]) -> None:
         free = {key: choice for key, choice in choices.items() if self._free(choice)}
         for key, choice in free.items():
-            offered = (choice.options[0], choice.options[-1]) if choice.kind == "size" else choice.options
+            offered = (choice.options[0], choice.options[-1]) if choice.kind in ("size", "count") else choice.options
             self._options.setdefault(key, {}).update(dict.fromkeys(offered))
         self._offered.update(dict.fromkeys(itertools.combinations(sorted(free), 2)))
 
@@ -97,6 +119,8 @@ class Planner:
     def _decide(self, background: str, choice: Choice) -> Any:
         if choice.kind == "size":
             return 2
+        if choice.kind == "count":
+            return self._random.choice(_FEW)
         if choice.kind == "rank":  # one axis hides faults of rows and of layout
             several = [rank for rank in choice.options if rank > 1 + (background == "plain" and self._coin(0.5))]
             wanted = several and (background == "plain" or self._coin(0.6))
@@ -113,12 +137,22 @@ class Planner:
 
     def _structure(self, target: CoverageTarget, spec: CaseSpec) -> dict[Key, Any] | None:
         """Make the other choices so that all of the target's are available."""
-        needed = [(key, value) for key, value in target.forced.items() if "@" not in key[1]]
+        needed = [(key, value) for key, value in target.forced.items() if "@" not in key[1] and key[0] != "unused"]
+        given = {**target.preferred, **target.forced}
+
+        def meets(c: Choices) -> bool:
+            return self._is_taken(c) and all(key in c.made and c.made[key][1] == value for key, value in needed)
+
         for attempt in range(_TRIES // 8 if target.unless_covered else _TRIES):  # many pairs cannot meet
             background = "varied" if target.background == "plain" and attempt > 3 else target.background
-            made = self._outline({**target.preferred, **target.forced}, background, spec).decisions
-            if all(key in made and made[key] == value for key, value in needed):
-                return made
+            if not meets(c := self._outline(given, background, spec)):
+                continue
+            if background != target.background:  # the target wants nothing varied but what it takes to reach it
+                for key, choice in c.offered.items():
+                    if key[0] in ("attr", "relation") and key not in given and key in c.made:
+                        plainer = self._outline(c.decisions | given | {key: choice.plainest}, "plain", spec)
+                        c = plainer if meets(plainer) else c
+            return c.decisions
         return None
 
     def _draw(self, target: CoverageTarget, order: int) -> TracedCase | None:
@@ -133,16 +167,31 @@ class Planner:
         for key in spare:
             decisions[key] = 1 if target.background == "extreme" and self._coin(0.15) else self._random.randint(2, top)
         try:
-            return self._fitted(spec.but({**target.preferred, **target.forced, **decisions}), spare, target)
+            found = self._fitted(spec.but({**target.preferred, **target.forced, **decisions}), spare, target)
+            return self._within_limits(found, spare) if found and target.worth_running(found) else None
         except Refused:
             return None
+
+    def _within_limits(self, traced_case: TracedCase, spare: list[Key]) -> TracedCase | None:
+        while limit := self._limit_passed(traced_case):
+            made = traced_case.spec.decisions
+            long = [key for key in spare if key in made and made[key] > traced_case.choices[key].plainest]
+            if not long:
+                self.left_out[limit] += 1
+                return None
+            key = max(long, key=made.__getitem__)
+            traced_case = TracedCase(traced_case.spec.but({key: made[key] // 2}))
+        return traced_case
 
     def _fitted(self, spec: CaseSpec, spare: list[Key], target: CoverageTarget) -> TracedCase | None:
         """Fit the target's limit on work: lower the other sizes down to 2, then the order, then the sizes again."""
         allowed, background = target.work * EFFORTS[self._effort].work, partial(self._decide, target.background)
         self._random.shuffle(spare)
         spare.sort(key=lambda key: key == axis_key(1))
-        if max((n for key, n in spec.decisions.items() if key[0] == "size"), default=0) < 1000:
+        longest = max((n for key, n in spec.decisions.items() if key[0] == "size"), default=0)
+        if longest > _SAFE_TO_TRACE and spec.op.source and _estimated_work(spec, spare) > 8 * allowed:
+            return None
+        if longest < 1000:
             traced_case = TracedCase(spec, background)
             if traced_case.work <= allowed:
                 return traced_case
@@ -158,6 +207,14 @@ class Planner:
             else:
                 fitting = [k for k in range(spec.order + 1) if k <= 1 or low.work * self._growth[k] <= allowed]
                 return TracedCase(spec.but(order=fitting[-1]), background)
+
+
+def _estimated_work(spec: CaseSpec, spare: list[Key]) -> float:
+    """Extrapolate from two short cases. A user's formula may build a mask of length², which tracing would allocate."""
+    sizes = {key: n for key, n in spec.decisions.items() if key[0] == "size" and n > _SAFE_TO_TRACE}
+    least = spec.but(dict.fromkeys(spare, 1), order=0)
+    short, long = (TracedCase(least.but(dict.fromkeys(sizes, n))).work + 1 for n in (128, 256))
+    return float(long * (max(sizes.values()) / 256) ** math.log2(long / short))
 
 
 def _by_key(item: tuple[Key, Any]) -> Key:

@@ -108,7 +108,7 @@ class Shrinker:
         if key not in self.best.non_default:
             return
         now, options = self.best.non_default[key], self.best.choices[key].options
-        if key[0] == "size":
+        if key[0] in ("size", "count"):
             self._lower_sizes([key], now)
         else:
             any(self._try({key: option}) for option in options[: options.index(now)][:24])

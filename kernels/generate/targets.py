@@ -4,17 +4,23 @@ from __future__ import annotations
 
 import itertools
 import random
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
-from crossplace.kernels.choices import RANK, Key, axis_key
-from crossplace.kernels.layouts import LAYOUTS
+from crossplace.kernels.choices import COUNT, EMPTY_TENSORS, RANK, Key, axis_key
+from crossplace.kernels.generate.case_spec import TracedCase
+from crossplace.kernels.generate.gradients import order_needed
+from crossplace.kernels.layouts import LAYOUTS, SHARING
 
 Options = Mapping[Key, Sequence[Any]]  # all that each choice ever offers; for a size, only its limits
 
 EDGES = (0, 1, 7, 16, 31, 32, 33, 64, 127, 129, 255, 256, 257, 511, 513, 1023, 1024, 1025, 2049, 4095, 4097)
 _LONGEST = 65537
+_PAST_FLOAT16 = 70001  # a sum of this many ones overflows it
+_PAST_FLOAT32 = 2**24 + 2**22  # a running sum of ones stops at 2**24
 _WORK = 300_000  # elements computed in an ordinary case
 
 
@@ -28,6 +34,8 @@ class CoverageTarget:
     every_order: bool = False
     unless_covered: bool = False  # by an earlier case
     again: bool = False  # follow it with the same shapes and other values, run twice
+    order: int = 3  # the highest that is worth running
+    worth_running: Callable[[TracedCase], bool] = lambda traced_case: True
 
 
 def coverage_targets(
@@ -44,6 +52,9 @@ def coverage_targets(
     yield from (CoverageTarget(background="varied", again=True, elements=30) for _ in range(3))
     for key in _of_kind(options, "rank", "attr", "relation", "indices", "frozen"):
         yield from (CoverageTarget({key: option}, every_order=key[0] == "frozen") for option in options[key])
+    for key in _of_kind(options, "unused"):
+        for option in options[key][1:]:
+            yield CoverageTarget({key: option}, elements=30, every_order=True, order=order_needed(key))
     yield from _values(options)
     yield from _layouts(options)
     structure = set(_of_kind(options, "rank", "attr", "relation", "indices"))
@@ -52,8 +63,12 @@ def coverage_targets(
             yield CoverageTarget({first: a, second: b}, "varied", elements=50, unless_covered=True)
     yield from (CoverageTarget(background="extreme") for _ in range(30))
     yield from _related_sizes(sizes, [pair for pair in together if set(sizes).issuperset(pair)])
+    yield from _lists(options)
     for key in sizes:
         yield from _edges(options, key)
+        if max(options[key]) >= _PAST_FLOAT16:
+            yield from _long_masks(options, key)
+            yield from _long_sums(options, key)
 
 
 def _of_kind(options: Options, *kinds: str) -> list[Key]:
@@ -72,12 +87,13 @@ def _quick(options: Options, sizes: Sequence[Key], rng: random.Random) -> Iterat
     yield from (
         CoverageTarget(background=background) for background in ("varied", "varied", "extreme", "extreme", "extreme")
     )
+    yield CoverageTarget(preferred={key: "broadcast_all" for key in _of_kind(options, "layout") if "@" in key[1]})
     for n in (0, 33, 257, 1025) if sizes else ():
         yield CoverageTarget({rng.choice(sizes): n}, elements=1)
 
 
 def _values(options: Options) -> Iterator[CoverageTarget]:
-    keys = _of_kind(options, "values")
+    keys = _spread(_of_kind(options, "values"))
     for key in keys:
         for family in options[key][1:]:
             # Higher cotangents enter linearly, as the first does.
@@ -91,13 +107,87 @@ def _values(options: Options) -> Iterator[CoverageTarget]:
 
 def _layouts(options: Options) -> Iterator[CoverageTarget]:
     keys, deep = _of_kind(options, "layout"), dict.fromkeys(_of_kind(options, "rank"), 4)
-    for layout in LAYOUTS[1:5]:
-        preferred = deep if layout == "channels_last" else {}
-        yield CoverageTarget(background="varied", preferred=preferred | dict.fromkeys(keys, layout), every_order=True)
-        for key in keys:
-            higher = key[1].count("@") > 1
-            if not higher or layout == "transposed":
-                yield CoverageTarget({key: layout}, preferred=preferred, elements=50, every_order=higher)
+    first = [key for key in keys if key[1].count("@") < 2]
+    higher = [key for key in keys if key not in first]
+    for layout in LAYOUTS[1:]:
+        preferred = deep if layout == "channels_last" or "_transposed" in layout else {}
+        everywhere = preferred | dict.fromkeys(keys, layout)
+        yield CoverageTarget(background="varied", preferred=everywhere, every_order=layout not in SHARING)
+        for key in _spread(first):
+            yield CoverageTarget({key: layout}, preferred=preferred, elements=50, order=1)
+        if higher and layout in SHARING:  # on the inputs too, it would leave nothing for the fault to show on
+            yield CoverageTarget(preferred=dict.fromkeys(higher, layout), elements=50, every_order=True)
+    yield from (CoverageTarget({key: "transposed"}, elements=50, every_order=True) for key in _spread(higher))
+    for layout in ("transposed", "sliced", "offset"):  # a vectorised path is taken only for round sizes
+        round_sizes = dict.fromkeys(_of_kind(options, "size"), 4) | dict.fromkeys(_of_kind(options, "size")[-1:], 64)
+        round_sizes |= {axis_key(1): 64}
+        yield CoverageTarget(preferred=round_sizes | dict.fromkeys(keys, layout), order=1)
+
+
+def _spread(keys: Sequence[Key]) -> Sequence[Key]:
+    """The tensors of a list are alike, so its first two and its last stand for all."""
+    lists: dict[str, list[Key]] = {}
+    for key in keys:
+        lists.setdefault(re.sub(r"^([^@]*?)\d+", r"\1", key[1]), []).append(key)
+    return [key for alike in lists.values() for key in dict.fromkeys([*alike[:2], alike[-1]])]
+
+
+def _lists(options: Options) -> Iterator[CoverageTarget]:
+    """Kernels take a list in launches of some dozens of tensors, and go wrong where one launch meets the next."""
+    if COUNT not in options:
+        return
+    yield from (CoverageTarget({COUNT: n}, elements=12, order=1) for n in (1, 2, 3, 5, 9, 17, 33, 65))
+    yield CoverageTarget({COUNT: 300}, elements=4, order=1)
+    yield CoverageTarget({COUNT: 130}, "varied", elements=4, order=0)
+    for option in options.get(EMPTY_TENSORS, ())[1:]:
+        yield CoverageTarget({COUNT: 130, EMPTY_TENSORS: option}, elements=4, order=0)
+        yield CoverageTarget({COUNT: 66, EMPTY_TENSORS: option}, elements=4, order=1)
+
+
+def _long_masks(options: Options, size: Key) -> Iterator[CoverageTarget]:
+    """A blockwise kernel must come through whole blocks that are masked, at the start or at the end."""
+    for key in _of_kind(options, "values"):
+        for family, n in (("left padding", 2053), ("lowest left padding", 1031), ("right padding", 521)):
+            if family in options[key]:
+                along_it = partial(_has_an_axis, key[1], n)
+                yield CoverageTarget({size: n, key: family}, elements=1, order=1, worth_running=along_it)
+
+
+def _has_an_axis(name: str, length: int, traced_case: TracedCase) -> bool:
+    return max(traced_case.traced.arguments[name].shape, default=0) >= length
+
+
+def _long_sums(options: Options, size: Key) -> Iterator[CoverageTarget]:
+    """Random signs cancel. Terms that are equal or share a sign take a sum past what a narrow accumulator holds."""
+    same_rows = dict.fromkeys(_of_kind(options, "indices"), "all the same")
+
+    def target(n: int, *families: str, **fields: Any) -> CoverageTarget:
+        offered = {key: [name for name in families if name in options[key]] for key in _of_kind(options, "values")}
+        preferred = same_rows | {key: names[0] for key, names in offered.items() if names}
+        usual = CoverageTarget({size: n}, "plain", preferred, 1, order=1, worth_running=partial(_sums, n))
+        return replace(usual, **fields)
+
+    yield target(4099, "constant", "positive")
+    yield target(4099, "large constant", "constant", "positive")
+    yield target(_PAST_FLOAT16, "positive", work=2 * _WORK, worth_running=partial(_sums_in_16_bits, _PAST_FLOAT16))
+    yield target(_PAST_FLOAT16, "constant", "positive", work=2 * _WORK)
+    if size == axis_key(1) and max(options[size]) >= _PAST_FLOAT32:
+        yield target(_PAST_FLOAT32, "constant", order=0, work=_PAST_FLOAT32 // 4, worth_running=_is_one_float32_sum)
+
+
+def _sums(terms: int, traced_case: TracedCase) -> bool:
+    return traced_case.longest_sum >= terms
+
+
+def _sums_in_16_bits(terms: int, traced_case: TracedCase) -> bool:
+    dtype = traced_case.spec.dtype
+    return dtype.kind == "f" and dtype != dtype.working and traced_case.longest_sum >= terms
+
+
+def _is_one_float32_sum(traced_case: TracedCase) -> bool:
+    """So long a case is affordable only where little else is computed."""
+    small_results = all(node.size < 16 for node in traced_case.traced.results.values())
+    return traced_case.spec.dtype == "float32" and small_results and traced_case.longest_sum >= _PAST_FLOAT32
 
 
 def _related_sizes(sizes: Sequence[Key], pairs: Sequence[tuple[Key, Key]]) -> Iterator[CoverageTarget]:

@@ -27,18 +27,36 @@ _VALUES = {
     "all zeros": "is all zeros",
     "ties": "has ties or round numbers",
     "nan": "has a NaN",
+    "large constant": "is constant and large",
     "-inf": "has -inf",
+    "left padding": "starts with -inf",
+    "right padding": "ends in -inf",
+    "lowest": "has the lowest finite number",
+    "lowest left padding": "starts with the lowest finite number",
+    "masked rows": "has a row that is all -inf",
 }
 _INDICES = {
     "random": "is not in order or has repeats",
     "repeated": "has repeats",
     "all the same": "has repeats",
     "first and last": "names the first and last entries",
+    "in order": "is in ascending order",
     "negative": "has negative entries",
     "special": "has the padding or ignored value",
     "all special": "has only the padding or ignored value",
 }
-_LAYOUTS = {"broadcast": "has a stride of 0", "channels_last": "is channels-last"}
+_LAYOUTS = {
+    "broadcast": "has a stride of 0",
+    "channels_last": "is channels-last",
+    "inner_transposed": "has its last two axes swapped",
+    "outer_transposed": "has the two axes before its last swapped",
+    "sliced": "has gaps between its rows",
+    "offset": "starts at an offset",
+    "reversed": "has negative strides",
+    "broadcast_last": "has a last stride of 0",
+    "broadcast_all": "has only strides of 0",
+    "overlapping": "is a view of overlapping windows",
+}
 # Each of these choices calls for some number of axes, so a trigger that has one leaves the rank out.
 _IMPLY_A_RANK = {("attr", "axis"), ("relation", "broadcasting"), *map(axis_key, range(2, 17))}
 # An option of several words is a whole statement, such as "x is a vector", except in these choices.
@@ -74,7 +92,9 @@ def meets(decisions: Mapping[Key, Any], needed: Mapping[Key, Any]) -> bool:
 def _clause(key: Key, value: Any) -> str:
     kind, name = key
     match kind:
-        case "size":
+        case "unused":
+            return f"{' and '.join(f'`{name}`' for name in value)} is not asked for"
+        case "size" | "count":
             return f"{name} exceeds {value - 1}" if value else f"{name} is 0"
         case "values":
             return f"`{name}` {_VALUES[value]}"

@@ -24,10 +24,14 @@ def _split_cases(c: Choices) -> None:
     shape = list(c.shape((1, 2, 3, 4), least=1))
     axis = c.axis(tuple(shape), 0)
     n = shape[axis]
-    sizes = {"unequal": (n, 1, 2), "given with a -1": (1, -1, 2)}
-    sections = c.choose("attr", "sections", [2, 3, 1, *sizes])
-    c.attrs["sections"] = sections if isinstance(sections, int) else sizes[str(sections)]
-    shape[axis] = n * sections if isinstance(sections, int) else n + 3
+    sections = c.choose("attr", "sections", [2, 3, 1, "a list of sizes", "given with a -1"])
+    if isinstance(sections, int):
+        c.attrs["sections"], shape[axis] = sections, n * sections
+    elif sections == "a list of sizes":
+        c.attrs["sections"] = tuple(c.lengths(n))
+        shape[axis] = sum(c.attrs["sections"])
+    else:
+        c.attrs["sections"], shape[axis] = (1, -1, 2), n + 3
     c.floats("x", tuple(shape), WITH_NAN)
 
 
@@ -143,7 +147,7 @@ def transpose(x: Array, *, perm: Integers) -> Array:
 def _stack_cases(c: Choices) -> None:
     shape = c.shape()
     c.axis((*shape, 1), 0)
-    for i in range(c.pick("the number of inputs", (2, 1, 3, 5))):
+    for i in range(c.count()):
         c.floats(f"x{i}", shape, WITH_NAN if i == 0 else ("ordinary",))
 
 
@@ -156,9 +160,9 @@ def stack(*x: Array, axis: int = 0) -> Array:
 def _concat_cases(c: Choices) -> None:
     shape = list(c.shape((1, 2, 3, 4)))
     axis = c.axis(tuple(shape), 0)
-    for i in range(c.pick("the number of inputs", (2, 1, 3, 5))):
+    for i, length in enumerate(c.lengths(shape[axis])):
+        shape[axis] = length
         c.floats(f"x{i}", tuple(shape), WITH_NAN if i == 0 else ("ordinary",))
-        shape[axis] = c.size("the later inputs' length") + i
 
 
 @op(example={"x0": (3, 4), "x1": (3, 4)}, cases=_concat_cases, moves_data=True)

@@ -12,7 +12,7 @@ from crossplace.kernels.errors import Refused
 from crossplace.kernels.graph import Array, as_node
 from crossplace.kernels.ops._common import expect_rank, expect_shape
 from crossplace.kernels.primitives.annotations import custom_vjp, pivot
-from crossplace.kernels.values import FINITE, LOGITS, MILD, WITH_NAN
+from crossplace.kernels.values import FINITE, LOGITS, MASKS, MILD, WITH_NAN
 
 
 def _softmax_cases(c: Choices) -> None:
@@ -38,11 +38,6 @@ def log_softmax(x: Array, *, axis: int = -1) -> Array:
     return y
 
 
-def _first_key_open(mask: Array) -> Array:
-    """A row with every key masked has no softmax."""
-    return np.where(np.arange(mask.shape[-1]) == 0, 0.0, mask)
-
-
 def _attention_cases(c: Choices) -> None:
     batch = (c.size("the batch", 1), c.size("the number of heads", 1))
     queries, width = c.size("the number of queries", 1), c.size("the width", 1)
@@ -59,7 +54,7 @@ def _attention_cases(c: Choices) -> None:
         "the queries share a mask": (batch[0], 1, 1, keys),
     }
     if (kind := c.pick("the mask", ["there is no mask", *shapes])) in shapes:
-        c.floats("mask", shapes[kind], ("ordinary", "-inf", "far below zero", "all zeros"), _first_key_open)
+        c.floats("mask", shapes[kind], ("ordinary", *MASKS, "masked rows", "far below zero", "all zeros"))
 
 
 @op(

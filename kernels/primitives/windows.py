@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from crossplace.kernels.budget.rules.moves import Moved
 from crossplace.kernels.budget.rules.reductions import Summed
 from crossplace.kernels.dtypes import FLOAT
 from crossplace.kernels.graph import Array, Node, Shape, make
@@ -48,7 +49,7 @@ def _fold(x: Array, window: Window, tile: int = TILE) -> Array:
     return out
 
 
-UNFOLD = Move("unfold", _unfold, (lambda g, y, x, window: fold(g, window),))
+UNFOLD = Move("unfold", _unfold, (lambda g, y, x, window: fold(g, window),), Moved(copies=True))
 
 
 FOLD = summing("fold", _fold, lambda g, y, x, window: unfold(g, window), Summed())

@@ -58,8 +58,9 @@ def plan_job(job: Job, limits: Limits, known: Iterable[str], catalogue: Catalogu
             raise Refused(f"inputs.{name}", f"is in each_step, so its shape must start with steps, {job.steps}")
 
     program = _program(job, resolved, tensors, each_step, limits)
+    program = _with_fewer_gradients(job, resolved, program, limits)
     traced = trace(program, limits.max_graph_size)
-    _check_cost(traced, job, limits)
+    check_cost(traced, limits, job.steps * job.repeat)
     tensors |= _cotangents(job, resolved, traced, limits)
     names = list(known)
     places = None if job.places is None else named_places(job.places, "places", names)
@@ -100,7 +101,7 @@ def _program(
     job: Job, resolved: ResolvedJob, tensors: dict[str, Tensor], each_step: frozenset[str], limits: Limits
 ) -> Program:
     inputs = tuple((name, tensor.shape[name in each_step :], tensor.dtype.generic) for name, tensor in tensors.items())
-    frozen = frozenset(resolved.input_names(job.no_grad_set, "no_grad_set"))
+    frozen = frozenset(resolved.input_names([name for name in job.no_grad_set if "@" not in name], "no_grad_set"))
     program = Program(resolved.steps, inputs, 0, resolved.fetch, frozen)
     if job.output_names is not None:
         there = list(trace(program, limits.max_graph_size).results)
@@ -118,13 +119,22 @@ def _program(
     return dataclasses.replace(program, order=job.order or 0)
 
 
-def _check_cost(traced: TracedProgram, job: Job, limits: Limits) -> None:
+def _with_fewer_gradients(job: Job, resolved: ResolvedJob, program: Program, limits: Limits) -> Program:
+    """`no_grad_set` may also name a cotangent, which is then frozen, or a gradient, which is then not asked for."""
+    if not (typed := [name for name in job.no_grad_set if "@" in name]):
+        return program
+    whole = trace(program, limits.max_graph_size)
+    known = [name for name in (*whole.arguments, *whole.results) if "@" in name]
+    named = {resolved.tensor_name(name, known, "no_grad_set", "cotangent or gradient") for name in typed}
+    return dataclasses.replace(program, frozen=program.frozen | named)
+
+
+def check_cost(traced: TracedProgram, limits: Limits, runs: int = 1) -> None:
     with within("inputs"):
         for shape in dict.fromkeys(node.shape for node in traced.nodes):
             check_size(tuple(n for n in shape if n != 1), limits, "they give a tensor whose ")
     elements = sum(node.size for node in (*traced.arguments.values(), *traced.results.values()))
     arithmetic = sum(node.size * node.depth for node in traced.nodes)
-    runs = job.steps * job.repeat
     for field, amount, what, setting in (
         ("steps", runs, "runs (steps × repeat)", "max_runs"),
         ("inputs", elements, "elements in inputs and results", "max_total_elements"),

@@ -9,6 +9,7 @@ import numpy as np
 
 from crossplace.kernels.case import Case, Tensor
 from crossplace.kernels.dtypes import INTEGERS, cast
+from crossplace.kernels.generate.gradients import no_grad_set
 from crossplace.kernels.graph import Array
 from crossplace.service.schemas.report import strict_number
 from crossplace.service.schemas.tensors import npy_bytes, npy_spec
@@ -23,12 +24,14 @@ def case_to_job(case: Case) -> dict[str, Any]:
     job: dict[str, Any] = {"op": step.op.name, "dtype": case.dtype, "order": case.program.order}
     if attrs := {name: value for name, value in step.attrs.items() if value != step.op.attributes[name].default}:
         job["attrs"] = json.loads(json.dumps(attrs))
-    if case.program.frozen:
-        job["no_grad_set"] = sorted(case.program.frozen)
-    return job | {"inputs": {name: _spec(tensor) for name, tensor in case.tensors.items()}}
+    if frozen := no_grad_set(case.program):
+        job["no_grad_set"] = frozen
+    if case.program.fetch is not None:
+        job["output_names"] = list(case.program.fetch)
+    return job | {"inputs": {name: _spec(tensor, case.dtype) for name, tensor in case.tensors.items()}}
 
 
-def _spec(tensor: Tensor) -> Any:
+def _spec(tensor: Tensor, job_dtype: str) -> Any:
     values, fill = tensor.array(), tensor.fill
     spec: dict[str, Any]
     if 0 < values.size <= READABLE:
@@ -37,13 +40,17 @@ def _spec(tensor: Tensor) -> Any:
         spec = {"shape": list(tensor.shape), "fill": "constant", "value": 0}
     elif fill and fill.kind == "constant":
         spec = {"shape": list(tensor.shape), "fill": "constant", "value": fill.first}
+    elif np.isfinite(values.flat[0]) and (values == values.flat[0]).all():
+        spec = {"shape": list(tensor.shape), "fill": "constant", "value": shortest(np.array(values.flat[0]))}
     elif fill and fill.kind == "uniform" and tensor.key[0] == 0:
         spec = {"shape": list(tensor.shape), "low": fill.first, "high": fill.second}
     else:
         spec = npy_spec(npy_bytes(values))
+    if tensor.dtype not in (job_dtype, "int64"):
+        spec["dtype"] = tensor.dtype
     if tensor.layout != "contiguous":
-        return spec | {"layout": tensor.layout}
-    return spec.get("data", spec)
+        spec["layout"] = tensor.layout
+    return spec.get("data", spec) if len(spec) == 1 else spec
 
 
 def shortest(values: Array) -> Any:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from crossplace.kernels.case import Case
+from crossplace.kernels.generate.case_spec import TracedCase
 from crossplace.service.check.one_case import results_of
 from crossplace.service.check.runner import Runner
 from crossplace.service.comparator.criteria import Criteria
@@ -36,6 +37,7 @@ class CaseRunner:
     description: PlaceDescription
     runner: Runner
     criteria: Criteria
+    limit_passed: Callable[[TracedCase], str]
     slowest: float | None = None
 
     def options(self, *, patience: float = _PATIENCE, fresh: bool = False, restart_on_error: bool = True) -> RunOptions:

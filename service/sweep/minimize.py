@@ -65,6 +65,8 @@ class Minimizer:
     def _shows(self, traced_case: TracedCase, case: Case) -> bool:
         if self._left < 0:
             raise Exhausted
+        if self._case_runner.limit_passed(traced_case):
+            return False
         self._left -= traced_case.cost + _COMPILING * self._case_runner.description.compiles
         failure = self._case_runner.look_for(
             self._key, case, self._case_runner.options(patience=_SHORT_PATIENCE, restart_on_error=False)

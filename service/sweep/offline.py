@@ -13,7 +13,7 @@ from crossplace.kernels.case import Case
 from crossplace.kernels.dtypes import FLOATS, INTEGERS
 from crossplace.kernels.errors import Refused, within
 from crossplace.kernels.generate.case_spec import drawn
-from crossplace.kernels.generate.planner import Planner
+from crossplace.kernels.generate.gradients import no_grad_set
 from crossplace.kernels.generate.triggers import in_a_line
 from crossplace.service.check.one_case import CheckResult
 from crossplace.service.check.plan import Plan
@@ -25,7 +25,7 @@ from crossplace.service.schemas.sweep import Progress, Sweep, SweepReport
 from crossplace.service.schemas.tensors import npy_bytes, npy_spec
 from crossplace.service.sweep.case_runner import FailureKey
 from crossplace.service.sweep.findings import Findings
-from crossplace.service.sweep.plan import SweepPlan
+from crossplace.service.sweep.plan import Support, SweepPlan
 from crossplace.workers.place import PlaceDescription
 from crossplace.workers.process.pool import Places
 
@@ -48,6 +48,7 @@ class Exported(BaseModel):
     dtype: str
     order: int
     no_grad_set: list[str]
+    output_names: list[str] | None = None  # if some results go unused, and so have no cotangent
     inputs: dict[str, TensorFile]  # in the order of a kernel's arguments
     results: dict[str, TensorFile]  # to be written
 
@@ -72,8 +73,8 @@ def _cases(plan: SweepPlan, default_attrs: bool) -> Iterator[Case]:
     device = PlaceDescription("device", dtypes=FLOATS + INTEGERS)
     for item in plan.work_items({device.name: device}):
         if item.supports:
-            attributes = () if default_attrs else None
-            planner = Planner(item.op, item.dtype, item.order, attributes, plan.sweep.effort, plan.sweep.seed)
+            attributes = frozenset[str]() if default_attrs else None
+            planner = plan.planner(item, Support(item.order, attributes))
             yield from (case for _, case in drawn(planner.traced_cases()))
 
 
@@ -98,8 +99,8 @@ def _write(case: Case, folder: Path, number: str) -> Exported:
         for order in [traced.order_of[name]]
     }
     about = {"op": step.op.name, "attrs": case.program.explicit_attrs(), "dtype": case.dtype}
-    frozen = sorted(case.program.frozen)
-    return Exported(**about, order=case.program.order, no_grad_set=frozen, inputs=inputs, results=results)  # type: ignore[arg-type]
+    wanted = {"order": case.program.order, "no_grad_set": no_grad_set(case.program), "output_names": case.program.fetch}
+    return Exported.model_validate({**about, **wanted, "inputs": inputs, "results": results})
 
 
 def read_manifest(folder: Path) -> Manifest:

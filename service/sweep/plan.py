@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from crossplace.kernels.catalogue import BUILT_IN, Catalogue
 from crossplace.kernels.declare import Op
 from crossplace.kernels.dtypes import INTEGERS
 from crossplace.kernels.errors import Refused
-from crossplace.service.check.plan import allowed_causes, named_places
+from crossplace.kernels.generate.case_spec import TracedCase
+from crossplace.kernels.generate.planner import Planner
+from crossplace.service.check.plan import allowed_causes, check_cost, named_places
 from crossplace.service.comparator.criteria import Criteria
 from crossplace.service.config import Limits
 from crossplace.service.schemas.sweep import Sweep
@@ -23,6 +26,7 @@ class Support:
 
     order: int
     attributes: frozenset[str] | None
+    inputs: range | None = None  # how many it takes, where some are optional
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,32 @@ class SweepPlan:
     places: list[str] | None
     criteria: Criteria
     catalogue: Catalogue
+    limits: Limits = field(default_factory=Limits)
+
+    def planner(self, item: WorkItem, support: Support) -> Planner:
+        """Raises Refused if the op has no valid case."""
+        effort, seed = self.sweep.effort, self.sweep.seed
+        return Planner(
+            item.op, item.dtype, support.order, support.attributes, effort, seed, support.inputs, self.limit_passed
+        )
+
+    def limit_passed(self, traced_case: TracedCase) -> str:
+        """Name the limit that a case passes, if it passes one."""
+        limits, traced = self.limits, traced_case.traced
+        if len(traced.nodes) > limits.max_graph_size:
+            return "max_graph_size"
+        if len(traced_case.program.inputs) > limits.max_program_length:
+            return "max_program_length"
+        if any(node.ndim > limits.max_nesting for node in traced.arguments.values()):
+            return "max_nesting"
+        if any(math.prod(filter(None, node.shape)) > limits.max_elements for node in traced.arguments.values()):
+            return "max_elements"
+        if 32 * traced_case.work > min(limits.max_elements, limits.max_total_elements, limits.max_arithmetic):
+            try:
+                check_cost(traced, limits)
+            except Refused as refusal:
+                return next(name for name in Limits.model_fields if f"({name})" in refusal.message)
+        return ""
 
     def work_items(self, places: Mapping[str, PlaceDescription]) -> Iterator[WorkItem]:
         """What was asked for by name is reported even where no place has it; the rest, only if some place does."""
@@ -104,4 +134,4 @@ def plan_sweep(sweep: Sweep, limits: Limits, known: Iterable[str], catalogue: Ca
         in_place=sweep.in_place,
     )
     places = None if sweep.places is None else named_places(sweep.places, "places", names)
-    return SweepPlan(sweep, ops, places, criteria, catalogue)
+    return SweepPlan(sweep, ops, places, criteria, catalogue, limits)

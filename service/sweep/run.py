@@ -9,7 +9,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from crossplace.kernels.errors import Refused
-from crossplace.kernels.generate.planner import Planner
 from crossplace.service.check.run import CheckedJob
 from crossplace.service.check.runner import Cancelled, Runner, yield_to_senders
 from crossplace.service.reporting.cells import Tally
@@ -55,7 +54,8 @@ class _Sweeper:
         with ThreadPoolExecutor(len(names)) as threads:  # places start side by side
             self._places = dict(zip(names, threads.map(runner.pool.describe, names)))
         self._case_runners = {
-            name: CaseRunner(name, description, runner, plan.criteria) for name, description in self._places.items()
+            name: CaseRunner(name, description, runner, plan.criteria, plan.limit_passed)
+            for name, description in self._places.items()
         }
         self._histories: dict[tuple[str, str], OpHistory] = defaultdict(OpHistory)
         self._tally, self._findings, self._cases = Tally(), Findings(plan.sweep), 0
@@ -102,7 +102,7 @@ class _Sweeper:
         sweep, lacking = self._plan.sweep, dict(item.lacking)
         for support, places in item.supports.items():
             try:
-                planner = Planner(item.op, item.dtype, support.order, support.attributes, sweep.effort, sweep.seed)
+                planner = self._plan.planner(item, support)
             except Refused as refusal:
                 lacking |= dict.fromkeys(places, (0, f"no case could be made: {refusal.message}"))
                 continue

@@ -115,7 +115,7 @@ TABLE = {
     "pad": (*same(lambda x, y: np.pad(x * y, 1)), 8, 8),
     "concatenate": (*same(lambda x, y: np.concatenate([x * y, x])), 8, 8),
     "take": (lambda x, y: indexing.take(x * y, INDEX), lambda x, y: (x * y)[INDEX], 8, 16),
-    "unfold": (lambda x, y: windows.unfold(images(x * y), IMAGE), lambda x, y: patches(images(x * y)), 8, 8),
+    "unfold": (lambda x, y: windows.unfold(images(x * y), IMAGE), lambda x, y: patches(images(x * y)), 8, 16),
     "stop_gradient": (lambda x, y: annotations.stop_gradient(x * y), lambda x, y: x * y, 8, 8),
     "custom_vjp": (lambda x, y: annotations.custom_vjp(x * y, x, lambda g: g), lambda x, y: x * y, 8, 8),
     "pivot": (lambda x, y: np.exp(x - annotations.pivot(y)), lambda x, y: np.exp(wide(x - y)), 5, 6),

@@ -18,10 +18,11 @@ def kernel_file(tmp_path):
 def sweep(kernel_file):
     """Sweeps a float32 kernel file."""
 
-    def run(source, time_limit=120, **request):
+    def run(source, time_limit=120, limits=None, **request):
         kernel_file.write_text('import numpy as np\nDTYPES = ["float32"]\n' + textwrap.dedent(source))
         with Pool([str(kernel_file)], time_limit=time_limit) as pool:
-            plan = plan_sweep(parse_sweep({"places": ["mine"]} | request), Limits(), pool.names, pool.catalogue)
+            asked = parse_sweep({"places": ["mine"]} | request)
+            plan = plan_sweep(asked, limits or Limits(), pool.names, pool.catalogue)
             return run_sweep("id", plan, pool)
 
     return run

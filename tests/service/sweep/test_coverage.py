@@ -8,6 +8,7 @@ import pytest
 from crossplace.kernels.catalogue import built_in, find_op
 from crossplace.kernels.choices import positive
 from crossplace.kernels.generate.planner import Planner
+from crossplace.kernels.layouts import LAYOUTS
 from crossplace.service.config import Limits
 from crossplace.service.schemas.parsing import parse_sweep
 from crossplace.service.sweep.plan import plan_sweep
@@ -37,7 +38,7 @@ def test_layouts_and_frozen_inputs_are_all_tried():
     made = decisions("layer_norm")
     assert len({case["frozen", "inputs"] for case in made}) == 7
     for name in ("x", "scale", "bias", "out@cot"):
-        assert len({case["layout", name] for case in made}) == 5
+        assert len({case.get(("layout", name), "contiguous") for case in made}) == len(LAYOUTS)
 
 
 def test_attributes_that_a_kernel_does_not_name_keep_their_defaults():
