@@ -34,6 +34,8 @@ def skip_reason(error: BaseException) -> str | None:
     """Give the reason, if the exception is a kernel's way to skip a case."""
     if isinstance(error, NotImplementedError) or is_test_skip(error):
         return message_of(error)[:4000] or "not implemented"
+    if isinstance(error, ValueError) and "negative strides are not" in message_of(error):  # from torch.from_numpy
+        return "PyTorch takes no array with negative strides"
     return None
 
 

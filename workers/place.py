@@ -33,6 +33,8 @@ class PlaceDescription:
     failed_to_start: bool = False  # it is broken because it never started, so no finding of it can be accepted
     partial: bool = False  # only the tensors that it gives are judged, as of recorded results
     attributes: dict[str, frozenset[str]] = field(default_factory=dict)  # of each op that does not take them all
+    inputs: dict[str, tuple[int, int]] = field(default_factory=dict)  # the least and most, if an op has optional ones
+    autograd: bool = False  # a library's autograd supplies the orders that a kernel file leaves out
     users_code: bool = False  # a kernel file, which may keep state between calls
     compiles: bool = False  # for each new shape, so that a case costs far more than its arithmetic
     formulas: tuple[str, ...] = ()  # the ops that it declares with `@crossplace.op`

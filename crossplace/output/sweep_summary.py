@@ -5,15 +5,18 @@ from __future__ import annotations
 import itertools
 import json
 import re
-from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from rich.text import Text
 
 from crossplace.output.terminal import console, printable, verdict_text
+from crossplace.service.reporting.cells import grouped
 from crossplace.service.reporting.faults import Fault, faults, headline
-from crossplace.service.schemas.sweep import SweepReport
+from crossplace.service.reporting.text import counted
+from crossplace.service.schemas.sweep import Skips, SweepReport, Untested
+
+_MOST_SKIP_LINES = 12
 
 
 def print_sweep(report: SweepReport, saved: Mapping[int, list[Path]] | None = None) -> None:
@@ -27,16 +30,9 @@ def print_sweep(report: SweepReport, saved: Mapping[int, list[Path]] | None = No
         if files := (saved or {}).get(primary.fault):
             out.print(Text(printable(f"      {'  '.join(map(str, files))}"), "dim"), soft_wrap=True)
 
-    untested: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for cell in report.cells:
-        if cell.verdict == "skipped":
-            untested[cell.place, cell.detail].append(cell.op)
-    for (place, why), ops in itertools.islice(untested.items(), 12):
-        ops = list(dict.fromkeys(ops))
-        what = ", ".join(ops) if len(ops) < 4 else f"{len(ops)} ops"
-        out.print(verdict_text("skipped"), printable(f" {what} on {place}: {why}"), soft_wrap=True)
-    if len(untested) > 12:
-        out.print(verdict_text("skipped"), f" for {len(untested) - 12} more reasons, which --json lists")
+    skips = list(_skip_lines(report))
+    for line in skips:
+        out.print(verdict_text("skipped"), printable(f" {line}"), soft_wrap=True)
     if not report.cells:
         out.print("Nothing was checked: no place has a kernel for any op in these dtypes.")
 
@@ -45,7 +41,7 @@ def print_sweep(report: SweepReport, saved: Mapping[int, list[Path]] | None = No
     counts = ", ".join(f"{count:,} {verdict}" for verdict, count in report.counts.items() if count) or "no results"
     ending = f" {report.progress.cases:,} cases on {places}: {counts}"
     out.print(
-        "\n" * bool(found or untested),
+        "\n" * bool(found or skips),
         verdict_text(report.verdict or report.state),
         printable(ending),
         sep="",
@@ -53,6 +49,30 @@ def print_sweep(report: SweepReport, saved: Mapping[int, list[Path]] | None = No
     )
     if saved == {} and any(fault.primary.verdict != "warn" for fault in found):
         out.print(Text("--save FOLDER writes a job and a pytest file for each fault.", "dim"))
+
+
+def _skip_lines(report: SweepReport) -> Iterator[str]:
+    """Name the ops that were not tested, and then count what was skipped for each reason."""
+    untested = grouped(report.untested, lambda entry: (entry.place, entry.reason))
+    lines = [f"{_ops(alike)} on {place} did not pass: {why}" for (place, why), alike in untested.items()]
+    # An older service's report has only its cells to tell from.
+    skips = report.skips or [
+        Skips(op=cell.op, place=cell.place, reason=cell.detail, count=cell.counts.get("skipped", 0))
+        for cell in report.cells
+        if cell.verdict == "skipped" and cell.counts.get("skipped")
+    ]
+    reasons = grouped(skips, lambda entry: (entry.place, entry.reason))
+    counts = {key: sum(entry.count for entry in alike) for key, alike in reasons.items() if key not in untested}
+    for place, why in sorted(counts, key=lambda key: -counts[key]):
+        lines.append(f"{_ops(reasons[place, why])} on {place}: {why} ({counted(counts[place, why], 'result')})")
+    yield from lines[:_MOST_SKIP_LINES]
+    if len(lines) > _MOST_SKIP_LINES:
+        yield f"for {len(lines) - _MOST_SKIP_LINES} more reasons, which --json lists"
+
+
+def _ops(entries: Iterable[Skips | Untested]) -> str:
+    ops = list(dict.fromkeys(entry.op for entry in entries))
+    return ", ".join(ops) if len(ops) < 4 else f"{len(ops)} ops"
 
 
 def save_faults(report: SweepReport, pytest_files: Mapping[int, str], folder: Path) -> dict[int, list[Path]]:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from crossplace.service.schemas.job import Caseless, DTypeName, Name, Order, Seed, StrictModel, Text
-from crossplace.service.schemas.report import Number, State, Verdict
+from crossplace.service.schemas.report import Number, State, Verdict, Worst
 from crossplace.service.schemas.upgrades import with_failed_to_start
 
 Effort = Annotated[Literal["quick", "normal", "deep"], Caseless]
@@ -67,12 +67,31 @@ class Finding(BaseModel):
     diagnosis: str | None = None
     failed_to_start: bool = False  # of an error: the place never ran
     budget_ratio: Number | None = None
+    worst: Worst | None = None  # in the smallest case
+    follows: int | None = None  # a lower order that is off wherever this one fails, and so the kernel to look at first
     trigger: str  # what could not be simplified, such as "only when the last axis exceeds 1024"; or ""
     smallest: str  # the job in a line, such as "x [1025], out@cot [1025] transposed"
     job: dict[str, Any]  # the smallest job found that shows it
     job_id: str | None = None  # on a service: that job, stored with its tensors
 
     _upgrade = model_validator(mode="before")(with_failed_to_start)
+
+
+class Skips(BaseModel):
+    """The results of one op on one place that were skipped for one reason."""
+
+    op: str
+    place: str
+    reason: str
+    count: int
+
+
+class Untested(BaseModel):
+    """An op that has not passed on a place: half of it or more was skipped, or only empty or blind results judged."""
+
+    op: str
+    place: str
+    reason: str
 
 
 class Progress(BaseModel):
@@ -97,4 +116,6 @@ class SweepReport(BaseModel):
     progress: Progress = Progress()
     counts: Counts = {}
     findings: list[Finding] = []
+    skips: list[Skips] = []
+    untested: list[Untested] = []  # any makes the verdict `skipped`, unless something failed
     cells: list[Cell] = []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from crossplace.kernels.case import Case
@@ -15,8 +15,10 @@ from crossplace.service.comparator.criteria import Criteria
 from crossplace.service.comparator.oracle import Oracle
 from crossplace.service.comparator.verdicts import Judge
 from crossplace.service.schemas.report import Result, Verdict
+from crossplace.workers.frameworks.tape import NO_GRAPH
 from crossplace.workers.place import Outcome, PlaceDescription, RunOptions
 
+NO_GRADIENT = "no_gradient"
 _PATIENCE = 20.0  # seconds that any case may take; a sweep's are small
 _SLOWER = 50  # times the slowest case so far, which may have compiled something
 
@@ -39,6 +41,7 @@ class CaseRunner:
     criteria: Criteria
     limit_passed: Callable[[TracedCase], str]
     slowest: float | None = None
+    differentiates: set[tuple[str, int]] = field(default_factory=set)  # the ops and orders that it gave a gradient for
 
     def options(self, *, patience: float = _PATIENCE, fresh: bool = False, restart_on_error: bool = True) -> RunOptions:
         return RunOptions(
@@ -52,7 +55,20 @@ class CaseRunner:
     def results(self, oracle: Oracle, runs: Sequence[Outcome], only: int | None = None) -> list[Result]:
         others = frozenset(name for name, order in oracle.case.traced.order_of.items() if only not in (None, order))
         judge = Judge(oracle, dataclasses.replace(self.criteria, ignored=others))
-        return results_of(judge, self.place, runs, self.runner)
+        lost = self.lost_gradients(oracle.case, runs[0])
+        results = results_of(judge, self.place, [_as_zeros(run, lost) for run in runs], self.runner)
+        for result in results:
+            if result.order in lost and result.verdict in ("warn", "fail"):
+                result.verdict, result.cause, result.diagnosis, result.patterns = "fail", NO_GRADIENT, None, []
+                result.detail = "autograd gives no gradient for this case, though it gives one for others"
+            elif result.order and (given := runs[0].tensors.get(result.tensor)) is not None and given.any():
+                self.differentiates.add((_op_of(oracle.case), result.order))
+        return results
+
+    def lost_gradients(self, case: Case, outcome: Outcome) -> set[int]:
+        """Give the first order that has no graph, if other cases have one. A model would train without it, unwarned."""
+        first = min((order for order, why in outcome.skipped.items() if why == NO_GRAPH), default=None)
+        return {first} if first and (_op_of(case), first) in self.differentiates else set()
 
     def look_for(self, key: FailureKey, case: Case, options: RunOptions, after: Sequence[Case] = ()) -> Failure | None:
         count = 2 if key.cause == "nondeterministic" else 1
@@ -62,6 +78,17 @@ class CaseRunner:
         found = (result for result in self.results(Oracle(case), runs, key.order) if FailureKey.of(result) == key)
         result = next(found, None)
         return None if result is None else Failure(result, case, runs, tuple(after))
+
+
+def _op_of(case: Case) -> str:
+    assert case.program.single is not None
+    return case.program.single.op.name
+
+
+def _as_zeros(outcome: Outcome, orders: set[int]) -> Outcome:
+    """A gradient that is neither given nor skipped is judged as zeros, which is right for some."""
+    skipped = {order: why for order, why in outcome.skipped.items() if order not in orders}
+    return dataclasses.replace(outcome, skipped=skipped) if orders else outcome
 
 
 class FailureKey(NamedTuple):

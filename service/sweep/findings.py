@@ -20,12 +20,23 @@ from crossplace.service.reporting.job_files import case_to_job
 from crossplace.service.schemas.job import Job
 from crossplace.service.schemas.report import SEVERITY, Result, diagnosis_of
 from crossplace.service.schemas.sweep import Finding, Sweep
-from crossplace.service.sweep.case_runner import CaseRunner, Failure
+from crossplace.service.sweep.case_runner import NO_GRADIENT, CaseRunner, Failure
 from crossplace.service.sweep.minimize import MinimalFailure
 from crossplace.service.sweep.place_run import FailureGroup
 
 _WRONG_VALUES = ("wrong_value", "not_finite")
-_SHOWN = {"place", "emulated", "order", "cause", "verdict", "tensor", "detail", "budget_ratio", "failed_to_start"}
+_SHOWN = {
+    "place",
+    "emulated",
+    "order",
+    "cause",
+    "verdict",
+    "tensor",
+    "detail",
+    "budget_ratio",
+    "failed_to_start",
+    "worst",
+}
 _NEED_MANY_ELEMENTS = ("factor", "repeated_indices", "tail", "one_index")  # a case of any size can show other patterns
 
 
@@ -46,6 +57,8 @@ class Findings:
         job = case_to_job(failure.case) | self._options(case_runner.place)
         job |= {"after": [case_to_job(case) for case in failure.after]} if failure.after else {}
         job |= {"repeat": 2} if failure.result.cause == "nondeterministic" else {}
+        # Alone, a case with no graph is only skipped.
+        job |= {"require": [case_runner.place]} if failure.result.cause == NO_GRADIENT else {}
         details: dict[str, Any] = {"trigger": minimal.trigger, "smallest": in_a_line(failure.case), "job": job}
         details |= {"diagnosis": _diagnosis(group, minimal)}
         needed = minimal.needed
@@ -104,9 +117,11 @@ class Findings:
 
 
 def _checked(case_runner: CaseRunner, failure: Failure) -> CheckResult:
-    return judge_runs(
-        Judge(Oracle(failure.case), case_runner.criteria), {case_runner.place: failure.runs}, case_runner.runner
-    )
+    oracle = Oracle(failure.case)
+    checked = judge_runs(Judge(oracle, case_runner.criteria), {case_runner.place: failure.runs}, case_runner.runner)
+    if failure.result.cause == NO_GRADIENT:
+        checked.results = case_runner.results(oracle, failure.runs)
+    return checked
 
 
 def _diagnosis(group: FailureGroup, minimal: MinimalFailure) -> str | None:

@@ -19,11 +19,12 @@ from crossplace.service.check.one_case import CheckResult
 from crossplace.service.check.plan import Plan
 from crossplace.service.check.run import run_check
 from crossplace.service.config import Limits
-from crossplace.service.reporting.cells import Tally
+from crossplace.service.reporting.cells import CellKey, Tally
 from crossplace.service.schemas.report import Result
 from crossplace.service.schemas.sweep import Progress, Sweep, SweepReport
 from crossplace.service.schemas.tensors import npy_bytes, npy_spec
 from crossplace.service.sweep.case_runner import FailureKey
+from crossplace.service.sweep.coverage import Coverage, verdict_of
 from crossplace.service.sweep.findings import Findings
 from crossplace.service.sweep.plan import Support, SweepPlan
 from crossplace.workers.place import PlaceDescription
@@ -118,13 +119,18 @@ def read_manifest(folder: Path) -> Manifest:
 def judge_folder(id: str, folder: Path, sweep: Sweep, place: str, limits: Limits, pool: Places) -> SweepReport:
     """Nothing can be run again, so each finding shows the smallest case that came back, and has no trigger."""
     manifest, tally, findings = read_manifest(folder), Tally(), Findings(sweep)
+    coverage = Coverage({})
     counts: Counter[tuple[str, str, FailureKey]] = Counter()
     smallest: dict[tuple[str, str, FailureKey], tuple[int, Plan, CheckResult, Result]] = {}
     for case in manifest.cases:
         given = {name: entry for name, entry in case.results.items() if (folder / entry.file).exists()}
         for name in case.results.keys() - given.keys():
-            missing = Result(place=place, order=case.results[name].order, tensor=name, verdict="skipped")
-            tally.add(case.op, case.dtype, missing.model_copy(update={"detail": "no file came back"}))
+            order = case.results[name].order
+            missing = Result(place=place, order=order, tensor=name, verdict="skipped", detail="no file came back")
+            tally.add(case.op, case.dtype, missing)
+            coverage.add_skips(case.op, [missing])
+        for order in set(range(case.order + 1)) - {entry.order for entry in given.values()}:
+            coverage.add_not_run(CellKey(case.op, place, case.dtype, order))
         if not given:
             continue
         job = case.model_dump(exclude={"inputs", "results"}) | {"places": [], "allow": sweep.allow}
@@ -132,6 +138,7 @@ def judge_folder(id: str, folder: Path, sweep: Sweep, place: str, limits: Limits
         job["recorded"] = {place: {name: _spec(folder, entry) for name, entry in given.items()}}
         with within(str(Path(next(iter(given.values())).file).parents[1])):
             plan, checked = run_check(job, pool, limits)
+        coverage.add(plan.case, checked.results, ())
         size = sum(node.size for node in plan.case.traced.arguments.values())
         for result in checked.results:
             tally.add(case.op, case.dtype, result)
@@ -146,10 +153,26 @@ def judge_folder(id: str, folder: Path, sweep: Sweep, place: str, limits: Limits
         job = plan.job.model_dump(mode="json", exclude_defaults=True)
         findings.add_result(plan.op, plan.dtype, result, counts[key], details | {"job": job}, None, checked)
     done = Progress(done=1, total=1, cases=len(manifest.cases))
-    figures = {"verdict": tally.verdict, "counts": tally.counts, "cells": tally.cells, "findings": findings.listed()}
+    coverage.settle(tally.cells)
+    untested = coverage.untested(tally.cells)
+    figures: dict[str, Any] = {
+        "counts": tally.counts,
+        "cells": tally.cells,
+        "findings": findings.listed(),
+        "skips": coverage.skips,
+    }
+    figures |= {"untested": untested}
     about = manifest.sweep.model_dump(include={"effort", "seed"})
     return SweepReport.model_validate(
-        {"id": id, "state": "done", "places": [place], "progress": done, **figures, **about}
+        {
+            "id": id,
+            "state": "done",
+            "verdict": verdict_of(tally.verdict, untested),
+            "places": [place],
+            "progress": done,
+            **figures,
+            **about,
+        }
     )
 
 

@@ -10,13 +10,15 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from crossplace.kernels.generate.case_spec import CaseSpec, TracedCase
+from crossplace.kernels.generate.case_spec import CaseSpec, TracedCase, drawn
 from crossplace.kernels.generate.triggers import meets
 from crossplace.service.comparator.oracle import Oracle
 from crossplace.service.reporting.cells import Tally
 from crossplace.service.schemas.report import Pattern, Result
 from crossplace.service.sweep.case_runner import CaseRunner, Failure, FailureKey
+from crossplace.service.sweep.coverage import Coverage
 from crossplace.service.sweep.minimize import MinimalFailure, Minimizer
+from crossplace.workers.frameworks.tape import NO_GRAPH
 from crossplace.workers.place import Outcome
 
 _MOST_ERRORS = 6  # each costs a restart
@@ -34,6 +36,7 @@ class OpHistory:
 
     minimal_failures: list[tuple[FailureKey, MinimalFailure]] = field(default_factory=list)
     hung: bool = False
+    without_gradients: list[PlaceRun] = field(default_factory=list)  # those in which some case had no graph
 
 
 @dataclass
@@ -50,8 +53,11 @@ class FailureGroup:
 
 
 class PlaceRun:
-    def __init__(self, case_runner: CaseRunner, tally: Tally, op_history: OpHistory, judge_all: bool = False) -> None:
-        self._judge_all = judge_all
+    def __init__(
+        self, case_runner: CaseRunner, tally: Tally, coverage: Coverage, op_history: OpHistory, judge_all: bool = False
+    ) -> None:
+        self._coverage, self._judge_all = coverage, judge_all
+        self._no_graph: dict[int, list[TracedCase]] = defaultdict(list)  # by order, before any case had one
         self.case_runner, self._tally, self._op_history = case_runner, tally, op_history
         self.groups: dict[FailureKey, FailureGroup] = {}
         self._earlier_specs: list[CaseSpec] = []
@@ -93,7 +99,18 @@ class PlaceRun:
 
     def minimal_failures(self) -> Iterator[tuple[FailureGroup, MinimalFailure]]:
         for key, group in sorted(self.groups.items(), key=lambda item: item[0].order):
-            yield group, group.minimal or self._minimize(key, group)
+            if not group.reported:
+                yield group, group.minimal or self._minimize(key, group)
+
+    def revisit_missing_gradients(self) -> None:
+        """Judge the cases that were skipped for having no graph, now that a later one has had one."""
+        for order, waiting in list(self._no_graph.items()):
+            if (waiting[0].spec.op.name, order) not in self.case_runner.differentiates:
+                continue
+            for traced_case, case in drawn(self._no_graph.pop(order)):
+                trial = Trial(traced_case, Oracle(case))
+                runs = self.case_runner.runner.run_all(self.case_runner.place, [case], self.case_runner.options())
+                self._note(trial, runs, self.case_runner.results(trial.oracle, runs, order))
 
     def unreported_failures(self) -> Iterator[tuple[FailureGroup, MinimalFailure]]:
         """Give the failures that a cancelled sweep has yet to report, without shrinking any."""
@@ -125,11 +142,22 @@ class PlaceRun:
         return outcome.skip(order + 1, f"not judged, because order {order} gave an error")
 
     def _judge(self, trial: Trial, runs: list[Outcome]) -> None:
-        traced_case, by_key = trial.traced_case, defaultdict(list)
         for run, (order, count) in itertools.product(runs, self._failures.items()):
             if count >= _MOST_FAILURES and order not in run.overwritten and not self._judge_all:
                 run.skipped.setdefault(order, f"not judged after {_MOST_FAILURES} cases had failed")
-        for result in self.case_runner.results(trial.oracle, runs):
+        results, first = self.case_runner.results(trial.oracle, runs), runs[0]
+        lost = self.case_runner.lost_gradients(trial.oracle.case, first)
+        self._coverage.add(trial.oracle.case, results, first.skipped.keys() - lost)
+        no_graph = [order for order, why in first.skipped.items() if why == NO_GRAPH]
+        if no_graph and not lost and len(self._no_graph[min(no_graph)]) < _MOST_FAILURES:
+            self._no_graph[min(no_graph)].append(trial.traced_case)
+            if self not in self._op_history.without_gradients:
+                self._op_history.without_gradients.append(self)
+        self._note(trial, runs, results)
+
+    def _note(self, trial: Trial, runs: list[Outcome], found: Sequence[Result]) -> None:
+        traced_case, by_key = trial.traced_case, defaultdict(list)
+        for result in found:
             self._tally.add(traced_case.spec.op.name, traced_case.spec.dtype, result)
             if result.verdict not in ("pass", "skipped"):
                 by_key[FailureKey.of(result)].append(result)

@@ -101,6 +101,16 @@ def _highest(op: Op, description: PlaceDescription) -> int | None:
     return description.ops.get(op.name)
 
 
+def _inputs(op: Op, description: PlaceDescription) -> range | None:
+    """A compiled kernel does not say which optional inputs it takes. That of a custom op gets those of the example."""
+    if op.name in description.inputs:
+        least, most = description.inputs[op.name]
+        return range(least, most + 1)
+    if op.source and description.users_code and any(slot.optional for slot in op.slots):
+        return range(len(op.example_inputs()), len(op.example_inputs()) + 1)
+    return None
+
+
 def _work_item(op: Op, dtype: str, order: int, places: Mapping[str, PlaceDescription]) -> WorkItem:
     supports: dict[Support, list[str]] = defaultdict(list)
     lacking = {}
@@ -113,7 +123,9 @@ def _work_item(op: Op, dtype: str, order: int, places: Mapping[str, PlaceDescrip
         elif highest is None or dtype not in description.dtypes:
             lacking[place] = 0, f"{place} has no {op.name if highest is None else dtype}"
         else:
-            supports[Support(min(highest, order), description.attributes.get(op.name))].append(place)
+            supports[
+                Support(min(highest, order), description.attributes.get(op.name), _inputs(op, description))
+            ].append(place)
             if highest < order:
                 lacking[place] = highest + 1, f"{place} has no kernel for {op.name} above order {highest}"
     return WorkItem(op, dtype, supports, lacking, order)

@@ -9,12 +9,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from crossplace.kernels.errors import Refused
+from crossplace.kernels.generate.planner import Planner
 from crossplace.service.check.run import CheckedJob
 from crossplace.service.check.runner import Cancelled, Runner, yield_to_senders
 from crossplace.service.reporting.cells import Tally
 from crossplace.service.schemas.report import Result
 from crossplace.service.schemas.sweep import Progress, SweepReport
 from crossplace.service.sweep.case_runner import CaseRunner
+from crossplace.service.sweep.coverage import Coverage, verdict_of
 from crossplace.service.sweep.findings import Findings
 from crossplace.service.sweep.place_run import OpHistory, PlaceRun
 from crossplace.service.sweep.plan import SweepPlan, WorkItem
@@ -59,6 +61,7 @@ class _Sweeper:
         }
         self._histories: dict[tuple[str, str], OpHistory] = defaultdict(OpHistory)
         self._tally, self._findings, self._cases = Tally(), Findings(plan.sweep), 0
+        self._coverage = Coverage(self._places, plan.sweep.order)
         self._unreported: list[PlaceRun] = []
 
     def run(self, progress: Callable[[SweepReport], None]) -> SweepResult:
@@ -73,7 +76,8 @@ class _Sweeper:
                 for place_run in self._unreported:
                     place_run.stop()
         report = self._report(len(work_items), len(work_items))
-        report.state, report.verdict = "done", self._tally.verdict
+        report.untested = self._coverage.untested(report.cells)
+        report.state, report.verdict = "done", verdict_of(self._tally.verdict, report.untested)
         return SweepResult(report, self._findings.evidence(self._plan.catalogue))
 
     def _so_far(self, done: int, total: int) -> SweepResult:
@@ -87,6 +91,7 @@ class _Sweeper:
         return SweepResult(report, self._findings.evidence(self._plan.catalogue))
 
     def _report(self, done: int, total: int) -> SweepReport:
+        self._coverage.settle(self._tally.cells)
         return SweepReport(
             id=self._id,
             state="running",
@@ -94,33 +99,50 @@ class _Sweeper:
             progress=Progress(done=done, total=total, cases=self._cases),
             counts=self._tally.counts,
             findings=self._findings.listed(),
+            skips=self._coverage.skips,
             cells=self._tally.cells,
             **self._plan.sweep.model_dump(include={"name", "labels", "effort", "seed"}),
         )
 
     def _sweep(self, item: WorkItem) -> None:
-        sweep, lacking = self._plan.sweep, dict(item.lacking)
+        lacking = dict(item.lacking)
         for support, places in item.supports.items():
             try:
                 planner = self._plan.planner(item, support)
             except Refused as refusal:
-                lacking |= dict.fromkeys(places, (0, f"no case could be made: {refusal.message}"))
+                for place in places:
+                    lacking[place] = 0, f"no case could be made: {refusal.message}"
+                    self._coverage.add_no_cases(item.op.name, place, lacking[place][1])
                 continue
-            place_runs = self._unreported = [
-                PlaceRun(self._case_runners[place], self._tally, self._histories[item.op.name, place], sweep.judge_all)
-                for place in places
-            ]
+            place_runs = self._unreported = [self._place_run(item, place) for place in places]
             batches = batches_of(planner.traced_cases())
             batch = next(batches, None)
             while batch:
                 batch = self._run_batch(place_runs, batch, batches)
             for place_run in place_runs:
-                for group, minimal in place_run.minimal_failures():
-                    self._findings.add(place_run.case_runner, group, minimal)
-                    group.reported = True
+                self._conclude(item, place_run, planner)
         for place, (first, why) in lacking.items():
             for order in range(first, item.order + 1):
                 self._not_run(item, place, order, why)
+
+    def _place_run(self, item: WorkItem, place: str) -> PlaceRun:
+        history = self._histories[item.op.name, place]
+        return PlaceRun(self._case_runners[place], self._tally, self._coverage, history, self._plan.sweep.judge_all)
+
+    def _conclude(self, item: WorkItem, place_run: PlaceRun, planner: Planner) -> None:
+        place = place_run.case_runner.place
+        for limit, count in planner.left_out.items():
+            why = f"the case passes the limit {limit}"
+            left_out = Result(place=place, order=0, tensor="", verdict="skipped", detail=why)
+            self._coverage.add_skips(item.op.name, [left_out] * count)
+            for _ in range(count):
+                self._tally.add(item.op.name, item.dtype, left_out)
+        # A gradient in this dtype shows that an earlier dtype, which gave none, should have had one.
+        for run in dict.fromkeys([*self._histories[item.op.name, place].without_gradients, place_run]):
+            run.revisit_missing_gradients()
+            for group, minimal in run.minimal_failures():
+                self._findings.add(run.case_runner, group, minimal)
+                group.reported = True
 
     def _run_batch(self, place_runs: list[PlaceRun], batch: Batch, later: Iterator[Batch]) -> Batch | None:
         """While the places work, the next batch is drawn, which is returned, and the references are computed."""
@@ -147,3 +169,4 @@ class _Sweeper:
             result.failed_to_start = description.failed_to_start
             self._findings.add_absence(item.op.name, item.dtype, result)
         self._tally.add(item.op.name, item.dtype, result)
+        self._coverage.add_skips(item.op.name, [result])

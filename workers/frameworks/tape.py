@@ -8,6 +8,8 @@ from collections.abc import Iterator, Sequence
 from crossplace.kernels.program import DerivativeOrder, Grad
 from crossplace.workers.frameworks.library import Framework, Function, Native, Values, differentiated
 
+NO_GRAPH = "autograd does not reach this order: the results below it have no graph"
+
 
 class Tape(Framework):
     @abstractmethod
@@ -39,7 +41,7 @@ class Tape(Framework):
     def ascend(self, below: Values, values: Values, derivative: DerivativeOrder, *, again: bool) -> Values:
         fed = {seed: below[name] for seed, name in derivative.cotangents.items() if self._is_live(below[name])}
         if not fed:
-            raise NotImplementedError("autograd does not reach this order: the results below it have no graph")
+            raise NotImplementedError(NO_GRAPH)
         seeds, wrt = [values[seed] for seed in fed], [values[name] for name in derivative.wrt.values()]
         return dict(zip(derivative.wrt, self.backward(list(fed.values()), seeds, wrt, again=again)))
 

@@ -18,6 +18,7 @@ from crossplace.workers.errors import skip_reason
 from crossplace.workers.place import WARNINGS, Outcome, Place, PlaceDescription
 
 SUFFIXES = ("", "_grad", "_double_grad", "_triple_grad")
+NO_KERNEL = "the file has no kernel"
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ class KernelPlace(Place):
             function = self.function(step.op, order)
             try:
                 if function is None:
-                    raise NotImplementedError(f"the file has no kernel {step.op.name}{SUFFIXES[order]}")
+                    raise NotImplementedError(f"{NO_KERNEL} {step.op.name}{SUFFIXES[order]}")
                 attrs = case.program.explicit_attrs()
                 self._run_order(
                     KernelCall(function, step, attrs, order, case.dtype, *calling_convention(case, order)), outcome

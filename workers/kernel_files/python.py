@@ -30,6 +30,7 @@ from crossplace.workers.frameworks.orders import changed, run_orders
 from crossplace.workers.kernel_files.base import SUFFIXES, Answer, KernelCall, KernelPlace, calling_convention
 from crossplace.workers.kernel_files.near_misses import misspelt_kernels, misspelt_settings, unused_names
 from crossplace.workers.kernel_files.opaque import opaque_kernels
+from crossplace.workers.kernel_files.optional_inputs import bound, inputs_taken
 from crossplace.workers.place import Outcome, Place, PlaceDescription
 
 _HELPERS = (np.ufunc, np.vectorize, BuiltinFunctionType)  # `from math import erf` offers no kernel for erf
@@ -60,11 +61,13 @@ class KernelFile(KernelPlace):
             yield f"{switch} is set, so torch.compile compiles nothing"
 
     def describe(self, name: str) -> PlaceDescription:
-        attributes = {}
+        attributes, inputs = {}, {}
         for op in self.candidates:
             if functions := [function for order in range(4) if (function := self.function(op, order))]:
                 attributes[op.name] = frozenset(name for f in functions for name in attribute_parameters(f, op))
-        description = super().describe(name)
+            if any(slot.optional for slot in op.slots) and (forward := self.function(op, 0)):
+                inputs[op.name] = inputs_taken(forward, op)
+        description = dataclasses.replace(super().describe(name), inputs=inputs, autograd=self.library.max_order > 0)
         return dataclasses.replace(
             description, attributes=attributes, formulas=tuple(self.formulas), opaque=self.opaque, digest=self._digest
         )
@@ -79,8 +82,9 @@ class KernelFile(KernelPlace):
     def call(self, call: KernelCall) -> Answer:
         attrs, library = named_attrs(call), self.library
         tensors = {name: library.tensor(tensor) for name, tensor in call.arguments.items()}
+        args, keywords = bound(call.function, call.step.op, tensors)
         with library.on_device():
-            parts = _parts(call.function(*tensors.values(), **attrs))
+            parts = _parts(call.function(*args, **keywords, **attrs))
         # Copied at once: a kernel may reuse its buffer in the next call.
         results = [None if part is None else library.result(part) for part in parts]
         return Answer(results, changed(call.arguments, {name: library.array(t) for name, t in tensors.items()}))
@@ -106,7 +110,8 @@ class KernelFile(KernelPlace):
             call = KernelCall(function, step, attrs, first, case.dtype, *calling_convention(case, first))
 
             def base(values: Values) -> Values:
-                returned = function(*(values[name] for name in call.arguments), **named_attrs(call))
+                args, keywords = bound(function, step.op, {name: values[name] for name in call.arguments})
+                returned = function(*args, **keywords, **named_attrs(call))
                 return dict(zip(call.results, _parts(returned)))
 
             derivatives = case.traced.derivatives[first + 1 : orders.stop]
