@@ -9,14 +9,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar, overload
 
-from crossplace.kernels import trace  # noqa: F401 (it teaches NumPy's functions to take nodes)
 from crossplace.kernels.attributes import Attribute, described, validated
 from crossplace.kernels.choices import Choices
-from crossplace.kernels.dtypes import FLOATS, INTEGERS
+from crossplace.kernels.dtypes import FLOATS, INT32, INTEGERS, DType
 from crossplace.kernels.errors import Refused, unknown
 from crossplace.kernels.graph import Array, Node, Shape, as_node
 from crossplace.kernels.opaque_kernel import OpaqueKernel
 from crossplace.kernels.primitives.annotations import stop_gradient
+from crossplace.kernels.trace.casts import as_result
 
 SlotKind: TypeAlias = Literal["differentiable", "fixed", "index"]
 Fixed: TypeAlias = Annotated[Array, "fixed"]  # floats with no gradient
@@ -122,7 +122,7 @@ class Op:
         except Exception as error:
             shapes = ", ".join(str(list(arg.shape)) for arg in args)
             raise Refused("inputs", f"the formula of {self.name} fails on shapes {shapes}: {error}") from error
-        return [as_node(part) for part in (result if isinstance(result, tuple | list) else [result])]
+        return [as_result(as_node(part)) for part in (result if isinstance(result, tuple | list) else [result])]
 
     def output_names(self, count: int) -> tuple[str, ...]:
         return self.outputs if self.outputs and len(self.outputs) == count else tuple(f"out{i}" for i in range(count))
@@ -144,6 +144,11 @@ class Op:
             "dtypes": list(self.dtypes),
             "example": {"inputs": self.example_inputs(), "attrs": dict(self.example_attrs)},
         }
+
+
+def traced_type(op: Op | None, dtype: DType, job_dtype: str) -> DType:
+    """A user's formula may rely on its integers wrapping at 32 bits, so it sees their own type."""
+    return dtype if op and op.source and dtype is INT32 and job_dtype != INT32 else dtype.generic
 
 
 def squash(name: str) -> str:

@@ -65,6 +65,10 @@ class DType(str):
         return float(self._limits.max)
 
     @property
+    def has_infinity(self) -> bool:
+        return "fn" not in self
+
+    @property
     def working(self) -> DType:
         """What a careful kernel computes in."""
         return FLOAT64 if self is FLOAT64 else FLOAT32
@@ -81,12 +85,14 @@ class DType(str):
         return dtype if self is FLOAT else self
 
 
-_FROM_ML_DTYPES = frozenset({"bfloat16"})
+_SMALL_FLOATS = ("float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz", "float4_e2m1fn")
+_FROM_ML_DTYPES = frozenset({"bfloat16", *_SMALL_FLOATS})
 FLOAT16, BFLOAT16, FLOAT32, FLOAT64 = DType("float16"), DType("bfloat16"), DType("float32"), DType("float64")
 INT32, INT64, BOOL = DType("int32"), DType("int64"), DType("bool")
 FLOAT, INTEGER = DType("float"), DType("int")
 FLOATS: tuple[DType, ...] = (FLOAT32, FLOAT64, FLOAT16, BFLOAT16)  # those that a job may have
 INTEGERS: tuple[DType, ...] = (INT32, INT64)
+NARROW_FLOATS = frozenset({FLOAT16, *map(DType, _FROM_ML_DTYPES)})  # those that a formula may cast to
 
 
 def _ml_dtypes() -> Any:

@@ -24,6 +24,7 @@ Shape: TypeAlias = tuple[int, ...]
 
 NUMPY: dict[str, Callable[..., Any]] = {}  # what each NumPy function does to nodes; `numpy_api` fills it
 _METHODS = {"sum", "mean", "var", "std", "max", "min", "cumsum", "swapaxes", "squeeze", "ravel", "clip", "dot", "take"}
+_METHODS |= {"astype", "round", "repeat", "any", "all"}
 
 
 class Trait(Flag):
@@ -108,9 +109,6 @@ class Node(NDArrayOperatorsMixin):
 
     def transpose(self, *axes: Any) -> Array:
         return NUMPY["transpose"](self, axes[0] if len(axes) == 1 else axes or None)
-
-    def astype(self, dtype: Any) -> Array:
-        return NUMPY["astype"](self, dtype)
 
     def __getattr__(self, name: str) -> Any:
         if name in _METHODS:
@@ -201,6 +199,8 @@ def as_node(value: Any) -> Node:
     if isinstance(value, Node):
         return value
     array = np.asarray(value)
+    if array.dtype.kind == "c":
+        raise unsupported("complex numbers (write out the real and imaginary parts)")
     element_type = {"b": BOOL, "i": INTEGER, "u": INTEGER}.get(array.dtype.kind, FLOAT)
     if array.ndim:
         return Node(LITERAL, (), array.shape, element_type, {"value": array})

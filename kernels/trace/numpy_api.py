@@ -5,17 +5,25 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from crossplace.kernels.errors import Refused
 from crossplace.kernels.graph import NUMPY, Array, Node, Shape, as_node, unsupported
-from crossplace.kernels.primitives import elementwise, indexing, matmul, reductions, shapes
+from crossplace.kernels.primitives import casts, elementwise, indexing, matmul, reductions, shapes
 from crossplace.kernels.primitives.annotations import pivot, require, stop_gradient
+from crossplace.kernels.primitives.integers import comes_from_floats
 from crossplace.kernels.primitives.shapes import axes_of, axis_of
+from crossplace.kernels.trace import integers
+from crossplace.kernels.trace.casts import astype, typed
 
 Axis = int | Sequence[int] | None
+
+_sum = integers.along_axes("sum", reductions.reduce_sum, axis=None, keepdims=True)
+_max = integers.along_axes("max", reductions.reduce_max, axis=None, keepdims=True)
+_running_sum = integers.along_axes("cumsum", reductions.cumsum, axis=None)
 
 
 def _shape(shape: int | Sequence[int]) -> Shape:
@@ -78,7 +86,7 @@ def _variance(x: Node, axes: tuple[int, ...]) -> Array:
 
 
 def _cumsum(x: Node, axis: int | None = None) -> Node:
-    return reductions.cumsum(_reshape(x, x.size), 0) if axis is None else reductions.cumsum(x, axis_of(x, axis))
+    return _running_sum(_reshape(x, x.size), 0) if axis is None else _running_sum(x, axis_of(x, axis))
 
 
 def _flip(x: Node, axis: Axis = None) -> Array:
@@ -109,7 +117,7 @@ def _pad(x: Node, pad_width: Any, mode: str = "constant", constant_values: float
 
 
 def _take(x: Node, indices: Array, axis: int | None = None) -> Array:
-    x, index = as_node(x), as_node(indices)
+    x, index = as_node(x), casts.widened(as_node(indices))
     if index.kind != "i":
         raise unsupported("a mask or floats as an index (use np.where)")
     if axis is None:
@@ -118,20 +126,46 @@ def _take(x: Node, indices: Array, axis: int | None = None) -> Array:
     size = x.shape[axis]
     require((index >= -size) & (index < size), index, "", f"is out of range for {size} rows")
     rows = indexing.take(_moveaxis(x, axis, 0), elementwise.where(index < 0, index + size, index))
+    rows = casts.gathered(rows, index) if comes_from_floats(index) else rows
     gathered, others = list(range(index.ndim)), list(range(index.ndim, rows.ndim))
     return _transpose(rows, others[:axis] + gathered + others[axis:])
+
+
+def _take_along_axis(x: Array, indices: Array, axis: int = -1) -> Array:
+    x, index = as_node(x), casts.widened(as_node(indices))
+    lines, index = _moveaxis(x, axis, -1), _moveaxis(index, axis, -1)
+    size = lines.shape[-1]
+    require((index >= -size) & (index < size), index, "", f"is out of range for an axis of size {size}")
+    starts = size * np.arange(math.prod(lines.shape[:-1])).reshape((*lines.shape[:-1], 1))
+    return _moveaxis(_take(lines, starts + elementwise.where(index < 0, index + size, index)), -1, axis)
+
+
+def _repeat(x: Node, repeats: int, axis: int | None = None) -> Array:
+    if not isinstance(repeats, int | np.integer):
+        raise unsupported("np.repeat with a count for each element")
+    x, axis = (_reshape(x, x.size), 0) if axis is None else (x, axis_of(x, axis))
+    before, after = x.shape[:axis], x.shape[axis + 1 :]
+    copies = shapes.broadcast(_expand_dims(x, axis + 1), (*before, x.shape[axis], int(repeats), *after))
+    return shapes.reshape(copies, (*before, x.shape[axis] * int(repeats), *after))
+
+
+def _diff(x: Node, *, axis: int = -1) -> Array:
+    before = [slice(None)] * axis_of(x, axis)
+    return x[(*before, slice(1, None))] - x[(*before, slice(-1))]
+
+
+def _any(x: Node, axes: tuple[int, ...]) -> Array:
+    return _sum(astype(x, bool), axes) > 0.5
+
+
+def _round(x: Node, decimals: int = 0) -> Array:
+    return np.rint(x * 10.0**decimals) / 10.0**decimals if decimals else np.rint(x)
 
 
 def _dot(a: Array, b: Array) -> Node:
     if as_node(b).ndim > 2:
         raise unsupported("np.dot of more than two axes (use @)")
     return matmul.matmul(a, b)
-
-
-def _astype(x: Node, dtype: Any) -> Node:
-    if np.dtype(dtype).kind in "iub":
-        raise unsupported("astype to an integer or bool")
-    return elementwise.as_float(x)  # the job chooses the precision
 
 
 def _minimum(a: Array, b: Array) -> Array:
@@ -151,7 +185,8 @@ def _logaddexp(a: Array, b: Array) -> Array:
 
 
 def _full_like(x: Node, fill_value: float, dtype: Any = None) -> Node:
-    return shapes.broadcast(as_node(float(fill_value)), x.shape)
+    filled = astype(as_node(fill_value), x.dtype if dtype is None else dtype)
+    return shapes.broadcast(filled, x.shape)
 
 
 NUMPY.update(
@@ -173,18 +208,29 @@ NUMPY.update(
     less=lambda a, b: elementwise.greater(b, a),
     less_equal=lambda a, b: elementwise.greater_equal(b, a),
     not_equal=lambda a, b: elementwise.logical_not(elementwise.equal(a, b)),
-    bitwise_and=elementwise.logical_and,
-    bitwise_or=elementwise.logical_or,
-    invert=elementwise.logical_not,
-    astype=_astype,
-    matmul=matmul.matmul,
+    bitwise_and=integers.elementwise("bitwise_and", elementwise.logical_and),
+    bitwise_or=integers.elementwise("bitwise_or", elementwise.logical_or),
+    bitwise_xor=integers.elementwise("bitwise_xor", lambda a, b: (a | b) & ~(a & b)),
+    invert=integers.elementwise("invert", elementwise.logical_not),
+    left_shift=integers.elementwise("left_shift"),
+    right_shift=integers.elementwise("right_shift"),
+    floor_divide=integers.elementwise("floor_divide", lambda a, b: np.floor(a / b)),
+    remainder=integers.elementwise("remainder", lambda a, b: a - b * np.floor(a / b)),
+    absolute=integers.elementwise("absolute", elementwise.absolute),
+    **{how: partial(casts.whole, how=how) for how in ("floor", "ceil", "rint", "trunc")},
+    round=_round,
+    astype=astype,
+    matmul=integers.along_axes("matmul", matmul.matmul),
     dot=_dot,
-    sum=_reduction(reductions.reduce_sum),
+    sum=_reduction(_sum),
     mean=_reduction(_mean),
     var=_reduction(_variance),
     std=_reduction(lambda x, axes: np.sqrt(_variance(x, axes))),
-    max=_reduction(reductions.reduce_max),
-    min=_reduction(lambda x, axes: -reductions.reduce_max(-x, axes)),
+    max=_reduction(_max),
+    min=_reduction(lambda x, axes: -_max(-x, axes)),
+    any=_reduction(_any),
+    all=_reduction(lambda x, axes: ~_any(~astype(x, bool), axes)),
+    diff=_diff,
     cumsum=_cumsum,
     reshape=_reshape,
     ravel=lambda x: _reshape(x, x.size),
@@ -200,12 +246,23 @@ NUMPY.update(
     split=_split,
     pad=_pad,
     take=_take,
+    take_along_axis=_take_along_axis,
+    repeat=_repeat,
     getitem=shapes.getitem,
     full_like=_full_like,
-    zeros_like=lambda x, dtype=None: _full_like(x, 0),
-    ones_like=lambda x, dtype=None: _full_like(x, 1),
+    zeros_like=lambda x, dtype=None: _full_like(x, 0, dtype),
+    ones_like=lambda x, dtype=None: _full_like(x, 1, dtype),
     shape=lambda x: x.shape,
     ndim=lambda x: x.ndim,
     size=lambda x: x.size,
 )
 NUMPY.update(amax=NUMPY["max"], amin=NUMPY["min"])
+
+_KEEP_THEIR_TYPE = """astype reshape ravel transpose swapaxes moveaxis expand_dims squeeze flip broadcast_to split take
+    take_along_axis repeat getitem full_like zeros_like ones_like shape ndim size"""
+_ROUND_NOTHING = """positive negative absolute sign where maximum minimum clip max min amax amin concatenate stack pad
+    floor ceil rint trunc"""
+NUMPY.update(
+    (name, typed(NUMPY[name], rounds=name not in _ROUND_NOTHING.split(), keeps_integer_type="sum" not in name))
+    for name in NUMPY.keys() - _KEEP_THEIR_TYPE.split()
+)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from crossplace.kernels.budget.relaxations import causes
 from crossplace.kernels.case import Case, Tensor
 from crossplace.kernels.catalogue import BUILT_IN, Catalogue
+from crossplace.kernels.declare import traced_type
 from crossplace.kernels.dtypes import INTEGERS, DType
 from crossplace.kernels.errors import Refused, unknown, within
 from crossplace.kernels.program import Program, TracedProgram, trace
@@ -100,7 +101,10 @@ def _read(job: Job, name: str, spec: TensorSpec, dtype: str, limits: Limits) -> 
 def _program(
     job: Job, resolved: ResolvedJob, tensors: dict[str, Tensor], each_step: frozenset[str], limits: Limits
 ) -> Program:
-    inputs = tuple((name, tensor.shape[name in each_step :], tensor.dtype.generic) for name, tensor in tensors.items())
+    inputs = tuple(
+        (name, tensor.shape[name in each_step :], traced_type(resolved.op, tensor.dtype, job.dtype))
+        for name, tensor in tensors.items()
+    )
     frozen = frozenset(resolved.input_names([name for name in job.no_grad_set if "@" not in name], "no_grad_set"))
     program = Program(resolved.steps, inputs, 0, resolved.fetch, frozen)
     if job.output_names is not None:

@@ -17,6 +17,8 @@ OURS_ALONE = {"rsqrt", "sigmoid", "softplus", "relu", "nearest_integer"}
 UNARY = """negative positive exp exp2 expm1 sin cos tan arctan tanh sinh cosh absolute sign square reciprocal isfinite
     ravel zeros_like ones_like ndim size shape"""
 BINARY = "add subtract multiply divide maximum minimum logaddexp greater greater_equal less less_equal equal not_equal"
+ON_INTEGERS = "floor_divide remainder left_shift right_shift bitwise_and bitwise_or bitwise_xor"
+N = "(x * 90).astype(np.int64)"
 CALLS = [
     *(f"np.{name}(x)" for name in UNARY.split()),
     *(f"np.{name}(abs(x))" for name in ("sqrt", "log", "log2", "log10", "log1p")),
@@ -44,6 +46,11 @@ CALLS = [
     "np.pad(x, ((0, 1), (2, 0), (1, 1)), constant_values=7)",
     "np.take(x, [[3, -1], [0, 0]], axis=2)", "np.take(x, [5, 23])", "x[[1, 1, 0]]",
     "x[1, ..., ::-2]", "x[None, :, -1, 1:3]", "x[:, 5:]", "x[:, 2:0:-1]", "x[:, :0].sum(1)", "sum(x)",
+    "np.floor(x)", "np.ceil(x)", "np.rint(x)", "np.trunc(x)", "np.round(x, 1)", "x.round()", "x // 0.3", "x % -0.7",
+    "np.repeat(x, 3, 1)", "x.repeat(2)", "np.diff(x, axis=1)", "np.any(x > 1.5, -1)", "np.all(x > -1.5, (0, 1))",
+    "np.take_along_axis(x, np.array([[[2], [0], [-1]]]), -1)", "np.take_along_axis(x, (x > 0).astype(int), 1)",
+    "(x > 0) ^ (x < 1)",
+    *(f"np.{name}({N}, {other})" for name in ON_INTEGERS.split() for other in ("3", f"abs({N}[0]) % 5 + 1")),
 ]  # fmt: skip
 
 
@@ -70,7 +77,10 @@ def test_it_agrees_with_numpy(call):
     [
         ("np.sort(x)", "np.sort"),
         ("np.linalg.norm(x)", "np.linalg.norm"),
-        ("np.floor(x)", "np.floor"),
+        ("np.abs(x + 1j)", "complex"),
+        ("x.astype(np.complex64)", "complex64"),
+        ("x & 3", "bitwise_and of floats"),
+        ("x.view(np.int64)", "view"),
         ("np.add.reduce(x)", "np.add.reduce"),
         ("x.argmax()", "argmax"),
         ("np.asarray(x)", "np.asarray"),

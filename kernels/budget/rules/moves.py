@@ -58,7 +58,10 @@ def _flushed(value: Array, dtype: DType) -> Array:
 
 def exact(node: Node, args: list[Uncertain], precision: Precision) -> Uncertain:
     """Integers have no error. They stay out of compiled loops, which hold every value as a double."""
-    return Uncertain(eagerly(node.primitive.compute, *(arg.value for arg in args), **node.params))
+    value = eagerly(node.primitive.compute, *(arg.value for arg in args), **node.params)
+    # One that was cast from a float may be off, and nothing bounds what follows from it.
+    off = added(x.error for arg, x in zip(node.args, args) if arg.kind == "i")
+    return Uncertain(value, systematic=None if off is None else np.where(off == 0, 0.0, np.nan))
 
 
 def unchanged(node: Node, args: list[Uncertain], precision: Precision) -> Uncertain:
@@ -72,7 +75,8 @@ def cancels_out(node: Node, args: list[Uncertain], precision: Precision) -> Unce
 
 def converted(node: Node, args: list[Uncertain], precision: Precision) -> Uncertain:
     """An integer that becomes a float is rounded as a constant is."""
-    return given(args[0].value, node, precision)
+    x = given(args[0].value, node, precision)
+    return x if args[0].exact else Uncertain(x.value, systematic=added([x.error, args[0].error]))
 
 
 def broadcast(node: Node, args: list[Uncertain], precision: Precision) -> Uncertain:
@@ -107,7 +111,7 @@ def stored(node: Node, args: list[Uncertain], precision: Precision) -> Uncertain
     """A 16-bit result meets its own range only here, because it was held in float32 until now."""
     (x,), dtype = args, node.element_type.in_job(precision.dtype)
     if node.kind != "f":
-        return exact(node, args, precision)
+        return x if node.kind == "i" else exact(node, args, precision)
     if dtype == dtype.working:
         return x
     rounding = precision.unit * np.abs(x.finite_value)
