@@ -183,6 +183,8 @@ def tracing(most_nodes: float = math.inf) -> Iterator[None]:
 def make(primitive: Primitive, args: Iterable[Node], result: Shape, element_type: DType, /, **params: Any) -> Node:
     args, made = tuple(args), _made.get()
     key = (primitive, tuple(arg.number for arg in args), element_type, *params.values())
+    if primitive is LITERAL:
+        key += (repr(params["value"]),)  # 0.0 equals -0.0
     node = made.get(key)
     if node is None:
         if len(made) >= _most.get():

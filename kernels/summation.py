@@ -32,7 +32,7 @@ def tiled_cumsum(x: Array, axis: int, tile: int = TILE) -> Array:
     if n <= tile or not x.size:
         return np.cumsum(x, axis)
     x = np.moveaxis(x, axis, -1)
-    padded = np.concatenate([x, np.zeros_like(x, shape=(*x.shape[:-1], -n % tile))], -1)
+    padded = np.concatenate([x, np.zeros_like(x, shape=(*x.shape[:-1], -n % tile), order="C")], -1)
     tiles = np.cumsum(padded.reshape((*x.shape[:-1], -1, tile)), -1)
     tiles[..., 1:, :] += tiled_cumsum(tiles[..., :-1, -1], x.ndim - 1, tile)[..., None]
     return np.moveaxis(tiles.reshape(padded.shape)[..., :n], -1, axis)
@@ -53,7 +53,7 @@ def tiled_matmul(a: Array, b: Array, tile: int = 4 * TILE) -> Array:
 def largest_over(x: Array, axes: tuple[int, ...]) -> Array:
     """Take the maximum, which is -inf where there are no elements."""
     if not x.size:
-        return np.full_like(x, -np.inf, shape=reduced(x.shape, axes))
+        return np.full_like(x, -np.inf, shape=reduced(x.shape, axes), order="C")
     return x.max(axes, keepdims=True)
 
 

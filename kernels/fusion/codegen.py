@@ -22,6 +22,10 @@ _C_TYPES = {"d": "double", "f": "float", "?": "unsigned char"}
 _FLAT_ROW = 4096
 
 
+class CannotCompile(Exception):
+    """The compiler or its cache has failed, as either may long after it was first found to work."""
+
+
 class Frame(NamedTuple):
     shape: Shape
     split: int | None  # the first axis of the columns; None where any will do

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from crossplace.kernels.compile_cache import cached_library
-from crossplace.kernels.fusion.codegen import Loop
+from crossplace.kernels.fusion.codegen import CannotCompile, Loop
 from crossplace.kernels.threads import cores, side_by_side
 
 # Nothing here changes a result beyond the order of a sum: -ffast-math would lose NaNs.
@@ -55,13 +55,20 @@ def _compiler() -> tuple[list[str], str]:
 def available() -> bool:
     try:
         _compiled("")
-    except (OSError, subprocess.CalledProcessError):
+    except CannotCompile:
         return False
     return True
 
 
 @cache
 def _compiled(body: str) -> Any:
+    try:
+        return _compile(body)
+    except (OSError, subprocess.CalledProcessError) as error:
+        raise CannotCompile from error
+
+
+def _compile(body: str) -> Any:
     (command, target), source = _compiler(), f"{_PRELUDE}{body}\n}}\n"
 
     def compile_to(output: Path) -> None:

@@ -154,7 +154,8 @@ def _stretched(x: Lazy, shape: Shape) -> Lazy:
 
 
 def _made(op: str, args: tuple[Any, ...], shape: Shape, dtype: Any, function: Any, split: int = 0) -> Lazy:
-    key = (op, shape, split, np.dtype(dtype).char, *((a.number,) if isinstance(a, Lazy) else a for a in args))
+    operands = ((a.number,) if isinstance(a, Lazy) else repr(a) for a in args)  # as numbers, 0.0 equals -0.0
+    key = (op, shape, split, np.dtype(dtype).char, *operands)
     made = session.get().made
     found = made.get(key)
     if found is None:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import importlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from types import ModuleType
 from typing import TypeVar
 
 import numpy as np
 
-from crossplace.kernels.fusion.codegen import Frame, Loop, unfinished
+from crossplace.kernels.fusion.codegen import CannotCompile, Frame, Loop, unfinished
 from crossplace.kernels.fusion.lazy import SMALL, Lazy, Session, session
 
 Value = TypeVar("Value")
@@ -94,11 +95,16 @@ def _run(roots: list[Lazy], guards: list[Lazy], frames: dict[int, Frame | None],
     for frame, (results, masks) in groups.items():
         results = [node for node in results if node.data is None]
         trivial = not masks and all(node.op == "same" and node.args[0].data is not None for node in results)
-        if trivial or np.prod(frame.shape) < SMALL:
-            for node in unfinished([*results, *masks]):
-                node.hold(node.function(*(arg.data if isinstance(arg, Lazy) else arg for arg in node.args)))
-            failed = any(bool(mask.data.any()) for mask in masks)
-        else:
-            failed = backend(xp).launch(Loop(frame, results, masks, xp))
-        if failed:
+        failed = None
+        if not trivial and np.prod(frame.shape) >= SMALL:
+            with suppress(CannotCompile):
+                failed = backend(xp).launch(Loop(frame, results, masks, xp))
+        if _without_a_loop(results, masks) if failed is None else failed:
             raise _GuardFailed
+
+
+def _without_a_loop(results: list[Lazy], masks: list[Lazy]) -> bool:
+    """Compute node by node, and say whether any mask holds a true element."""
+    for node in unfinished([*results, *masks]):
+        node.hold(node.function(*(arg.data if isinstance(arg, Lazy) else arg for arg in node.args)))
+    return any(bool(mask.data.any()) for mask in masks)

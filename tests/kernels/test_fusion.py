@@ -75,3 +75,10 @@ def test_the_quick_figures_are_the_measured_ones(size, at):
     assert found == (measure.ratio, measure.max_absolute_error, measure.max_relative_error, False, measure.worst)
     got[at] = np.nan
     assert figures(got, Expected(want, budget), FLOAT32) is None
+
+
+@pytest.mark.parametrize("op", ["softmax", "layer_norm", "gelu"])
+def test_a_compiler_that_fails_later_costs_only_time(both_ways, monkeypatch, op):
+    monkeypatch.setattr(cpu, "_compiler", lambda: (["false"], ""))
+    cpu._compiled.cache_clear()
+    both_ways(op=op)
