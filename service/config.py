@@ -26,6 +26,7 @@ class Limits(BaseModel):
     max_request_bytes: PositiveInt = 2**28
     time_limit: PositiveFloat = 120.0  # seconds for one case on one place
     memory_limit: Annotated[ByteSize, Field(gt=0)] | None = None  # of a place's process; None for 3/4 of the machine's
+    max_memory: Annotated[ByteSize, Field(gt=0)] | None = None  # that a job is estimated to need; likewise
     max_queued: PositiveInt = 10_000  # unfinished jobs, and as many sweeps
     min_free_disk: ByteSize = ByteSize(2**28)  # kept for the verdicts of the jobs already taken in
     host_timeout: PositiveFloat = 15.0  # seconds of silence after which a worker's tasks go to another

@@ -110,7 +110,7 @@ def _from_npy(text: str, dtype: str, limits: Limits) -> Array:
         read_header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
         shape, _, stored = read_header(file)
     except Exception as error:  # NumPy reads a header with Python's parser, which fails in many ways
-        raise Refused("npy", f"is not a .npy file in base64: {str(error)[:200]}") from None
+        raise Refused("npy", f"is not a .npy file in base64: {_other_format(text) or str(error)[:200]}") from None
     check_size(shape, limits)
     raw_bfloat16 = stored == np.dtype("V2") and dtype == "bfloat16"  # what np.save makes of ml_dtypes.bfloat16
     if stored.kind not in "fiub" and not raw_bfloat16:
@@ -119,7 +119,24 @@ def _from_npy(text: str, dtype: str, limits: Limits) -> Array:
         raise Refused("npy", f"is cut short: it does not hold the shape {list(shape)} that its header names")
     file.seek(0)
     values = np.lib.format.read_array(file, allow_pickle=False)
-    return values.view(DType(dtype).numpy) if raw_bfloat16 else values.astype(stored.newbyteorder("="), copy=False)
+    if raw_bfloat16:
+        return values.view(BFLOAT16.numpy)
+    values = values.astype(stored.newbyteorder("="), copy=False)
+    if stored.kind in "iu" and stored.itemsize == 2 and dtype == "bfloat16":  # as Paddle and PyTorch give its bits
+        return values.view(BFLOAT16.numpy)
+    if values.dtype == np.uint16 and dtype == "float16":
+        fix = 'save them as `.view("float16")` or as `.astype("float16")`'
+        raise Refused("npy", f"holds uint16, which may be float16's bits or numbers: {fix}")
+    return values
+
+
+def _other_format(text: str) -> str | None:
+    try:
+        start = base64.b64decode(text[:12])
+    except ValueError:
+        return None
+    name = "a .npz or .pt file" if start.startswith(b"PK") else "a .safetensors file" if start[8:] == b"{" else None
+    return name and f"it is {name}, which only the command line reads, as a tensor's `file`"
 
 
 def _stands_for_bfloat16(values: Array, dtype: str) -> bool:

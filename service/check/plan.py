@@ -15,11 +15,14 @@ from crossplace.kernels.dtypes import INTEGERS, DType
 from crossplace.kernels.errors import Refused, unknown, within
 from crossplace.kernels.program import Program, TracedProgram, trace
 from crossplace.service.check.inputs import check_size, read_tensor
+from crossplace.service.check.memory import check_memory
 from crossplace.service.check.resolve import ResolvedJob, resolve_job
 from crossplace.service.comparator.criteria import Criteria, FixedRule
 from crossplace.service.config import Limits
 from crossplace.service.schemas.job import Job, TensorSpec
 from crossplace.workers.registry import RESERVED, place_name
+
+_USUAL_PLACES = 2  # of the default ones, those that compute in the machine's own memory
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class Plan:
     carry: dict[str, str]
     each_step: frozenset[str]
     after: tuple[Case, ...] = ()
+    unstated: frozenset[str] = frozenset()  # the inputs and cotangents that the job says nothing of
 
     @property
     def dtype(self) -> DType:
@@ -62,9 +66,12 @@ def plan_job(job: Job, limits: Limits, known: Iterable[str], catalogue: Catalogu
     program = _with_fewer_gradients(job, resolved, program, limits)
     traced = trace(program, limits.max_graph_size)
     check_cost(traced, limits, job.steps * job.repeat)
-    tensors |= _cotangents(job, resolved, traced, limits)
+    stated = _stated_cotangents(resolved, traced)
+    unstated = {name for name in traced.arguments if name not in stated and ("@" in name or not _gives_inputs(job))}
+    tensors |= _cotangents(job, stated, traced, limits)
     names = list(known)
     places = None if job.places is None else named_places(job.places, "places", names)
+    check_memory(traced, _USUAL_PLACES if places is None else len(places), limits)
     plan = Plan(
         job,
         resolved.op.name if resolved.op else "program",
@@ -75,6 +82,7 @@ def plan_job(job: Job, limits: Limits, known: Iterable[str], catalogue: Catalogu
         _carry(job, resolved, traced),
         each_step,
         tuple(_earlier(job, limits, names, catalogue)),
+        frozenset(unstated),
     )
     if program.opaque and (job.steps > 1 or plan.criteria.against not in ("reference", "numeric")):
         raise Refused("op", "an op with no formula is checked against its own numeric gradient, one step at a time")
@@ -148,12 +156,19 @@ def check_cost(traced: TracedProgram, limits: Limits, runs: int = 1) -> None:
             raise Refused(field, f"{amount:,} {what} pass the limit of {limit:,} ({setting})")
 
 
-def _cotangents(job: Job, resolved: ResolvedJob, traced: TracedProgram, limits: Limits) -> dict[str, Tensor]:
+def _gives_inputs(job: Job) -> bool:
+    return any("@" not in name for name in job.inputs)
+
+
+def _stated_cotangents(resolved: ResolvedJob, traced: TracedProgram) -> dict[str, TensorSpec]:
     names = [name for derivative in traced.derivatives for name in derivative.cotangents]
     what = f"cotangent at order {len(traced.derivatives) - 1}"
-    given = {resolved.tensor_name(key, names, f"inputs.{key}", what): spec for key, spec in resolved.cotangents.items()}
+    return {resolved.tensor_name(key, names, f"inputs.{key}", what): spec for key, spec in resolved.cotangents.items()}
+
+
+def _cotangents(job: Job, given: dict[str, TensorSpec], traced: TracedProgram, limits: Limits) -> dict[str, Tensor]:
     tensors = {}
-    for name in names:
+    for name in (name for derivative in traced.derivatives for name in derivative.cotangents):
         shape = traced.arguments[name].shape
         tensors[name] = _read(job, name, given.get(name) or TensorSpec(shape=list(shape)), job.dtype, limits)
         if tensors[name].shape != shape:
@@ -215,9 +230,15 @@ def _criteria(job: Job, resolved: ResolvedJob, traced: TracedProgram, known: lis
         delta=job.numeric_grad_delta,
         rule=FixedRule(*fixed) if any(limit is not None for limit in fixed) else None,
         allow=allowed_causes(job.allow),
-        require=frozenset(named_places([name for name in job.require if name not in job.recorded], "require", known)),
+        require=_required(job, known),
         in_place=job.in_place,
     )
+
+
+def _required(job: Job, known: list[str]) -> frozenset[str]:
+    recorded = [name for name in job.require if name in job.recorded]
+    others = [name for name in job.require if name not in job.recorded]
+    return frozenset([*recorded, *named_places(others, "require", [*known, *job.recorded])])
 
 
 def allowed_causes(typed: Iterable[str]) -> frozenset[str]:

@@ -48,10 +48,23 @@ def run_check(
 
 def check_plan(plan: Plan, pool: Places, *, cancelled: Callable[[], bool] = lambda: False) -> CheckResult:
     runner, against = Runner(pool, cancelled), plan.criteria.against
-    places = [*(pool.defaults if plan.places is None else plan.places), *sorted(plan.criteria.require)]
+    places = [
+        *(pool.defaults if plan.places is None else plan.places),
+        *sorted(plan.criteria.require - {*plan.recorded}),
+    ]
     if against not in ("reference", "numeric", *plan.recorded):
         places.append(against)
     places = list(dict.fromkeys(places))
     if plan.job.steps == 1:
-        return check_case(plan, plan.at_step(0), places, runner)
+        return _with_unstated_named(plan, check_case(plan, plan.at_step(0), places, runner))
     return check_steps(plan, places, runner)
+
+
+def _with_unstated_named(plan: Plan, checked: CheckResult) -> CheckResult:
+    """A recorded result is likely to be wrong only because it was computed from other values than those drawn here."""
+    for result in checked.results:
+        wrong = result.place in plan.recorded and result.cause in ("wrong_value", "not_finite")
+        if wrong and (names := sorted(plan.unstated.intersection(plan.case.up_to(result.order).tensors))):
+            fix = "put the values that it was computed with in `inputs`"
+            result.detail += f"; the job gives no {', '.join(names)}, so random values were used: {fix}"
+    return checked

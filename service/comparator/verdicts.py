@@ -40,11 +40,14 @@ class Judge:
         """A baseline that is a string says why there is none."""
         about = outcome.description
         for name, order in self.oracle.case.traced.order_of.items():
-            if name in self.criteria.ignored or (about.partial and name not in outcome.tensors):
+            required, absent = place in self.criteria.require, about.partial and name not in outcome.tensors
+            if name in self.criteria.ignored or (absent and not required):
                 continue
             with np.errstate(all="ignore"):
                 found = self._tensor(name, order, outcome, (baselines or {}).get(name))
-            if found["verdict"] == "skipped" and place in self.criteria.require:
+            if absent:
+                found = _verdict("skipped", None, "it is not among the recorded results")
+            if required and (absent or order in outcome.skipped):  # what the judge leaves out is not the place's lack
                 found |= {"verdict": "error", "cause": "required", "detail": f"required, but {found['detail']}"}
             yield Result(place=place, emulated=about.emulated, order=order, tensor=name, ran=about.ran, **found)
 

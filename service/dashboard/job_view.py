@@ -14,7 +14,7 @@ from crossplace.service.comparator.errors import Measure
 from crossplace.service.dashboard import charts
 from crossplace.service.reporting.cells import grouped, severity_and_ratio
 from crossplace.service.reporting.tensor_summaries import Element, PlaceSummary, Summaries
-from crossplace.service.schemas.parsing import parse_json
+from crossplace.service.schemas.parsing import parse_stored
 from crossplace.service.schemas.report import Drift, Report, Result
 
 _DIGITS = {"float64": 17, "float32": 9, "float16": 6, "bfloat16": 5}  # enough to tell neighbours apart
@@ -83,4 +83,5 @@ def curl_command(base_url: str, collection: str, run_id: str, body: bytes | None
     post = f"{curl} {shlex.quote(f'{url}?wait=60')} --data-binary"
     if body is None:
         return f"{curl} -s {shlex.quote(f'{url}/{run_id}/request')} | {post} @-"
-    return f"{post} {shlex.quote(json.dumps(parse_json(body)))}"  # all ASCII: no text of a user's can steer a terminal
+    text = json.dumps(parse_stored(body))  # all ASCII: no text of a user's can steer a terminal
+    return f"{post} {shlex.quote(text)}"

@@ -15,8 +15,8 @@ from crossplace.service.reporting.faults import faults
 from crossplace.service.schemas.sweep import SweepReport
 
 
-def jobs_report(jobs: Sequence[JobView]) -> str:
-    return _render("report_of_jobs.html", jobs=jobs)
+def jobs_report(jobs: Sequence[JobView], refusals: Sequence[tuple[str, str]] = ()) -> str:
+    return _render("report_of_jobs.html", jobs=jobs, refusals=refusals)
 
 
 def sweep_report(sweep: SweepReport, smallest: Mapping[int, JobView], catalogue: Catalogue) -> str:

@@ -8,10 +8,15 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeI
 
 from crossplace.kernels.dtypes import FLOATS, INTEGERS
 from crossplace.kernels.layouts import LAYOUTS
+from crossplace.workers.dtype_names import dtype_name
 
 
 def _lower(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
+
+
+def _dtype(value: object) -> object:
+    return dtype_name(value) if isinstance(value, str) else value
 
 
 def _as_object(value: object) -> object:
@@ -24,7 +29,7 @@ if TYPE_CHECKING:  # a type checker cannot read a Literal that is made from a tu
     DTypeName = str
     Layout = str
 else:
-    DTypeName = Annotated[Literal[DTYPES], Caseless]
+    DTypeName = Annotated[Literal[DTYPES], BeforeValidator(_dtype)]
     Layout = Annotated[Literal[LAYOUTS], Caseless]
 Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]+$")]
 Text = Annotated[str, Field(max_length=2000, pattern=r"^[^\x00]*$")]

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from codecs import BOM_UTF8
+from collections import Counter
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -24,7 +26,25 @@ class NotAnObject(Refused):
 
 
 def parse_json(text: bytes) -> dict[str, Any]:
-    """Pydantic's parser, unlike the standard one, bounds nesting (at 200) and refuses lone surrogates."""
+    """Read what a user gives. A key that is there twice is refused, since one of its values would go untested."""
+    document = parse_stored(text)
+    json.loads(text, object_pairs_hook=_refuse_repeats, parse_float=len, parse_int=len)  # the numbers are not wanted
+    return document
+
+
+def _refuse_repeats(pairs: list[tuple[str, Any]]) -> None:
+    for key, count in Counter(key for key, _ in pairs).items():
+        if count > 1:
+            raise Refused("", f"the key {key[:80]!r} is given twice in one object. Keep one.")
+
+
+def parse_stored(text: bytes) -> dict[str, Any]:
+    """Read a request that was accepted, maybe by a release that let a key be repeated.
+
+    Pydantic's parser, unlike the standard one, bounds nesting (at 200) and refuses lone surrogates.
+    """
+    if not (encoding := json.detect_encoding(text)).startswith("utf-8"):
+        raise Refused("", f"this text is in {encoding[:6].upper()}. Save it as UTF-8.")
     try:
         document = from_json(text.removeprefix(BOM_UTF8))
     except ValueError as error:

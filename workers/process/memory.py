@@ -7,14 +7,20 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
+from functools import cache
+from pathlib import Path
 
 import psutil
 
 _SHARE = 0.75  # of the machine's memory, unless a limit is given
 
 
+@cache
 def default_memory_limit() -> int:
-    return int(psutil.virtual_memory().total * _SHARE)
+    total = psutil.virtual_memory().total
+    with suppress(OSError, ValueError):  # only a container with a limit has a number there
+        total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return int(total * _SHARE)
 
 
 class MemoryWatch:

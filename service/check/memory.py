@@ -1,0 +1,40 @@
+"""Estimating a job's memory from its graph, so that one which cannot fit is refused before it starts."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from crossplace.kernels.errors import Refused
+from crossplace.kernels.graph import ancestors
+from crossplace.kernels.program import TracedProgram
+from crossplace.service.config import Limits
+from crossplace.workers.process.memory import default_memory_limit
+
+# Bytes for each element, fitted to the peaks of large checks that warn, since explaining a warning takes the most.
+_INTERMEDIATE = 8  # in the judge, and in each place
+_KEPT = 16  # of an argument or a result: its copies, its reference and its budget
+
+
+def check_memory(traced: TracedProgram, places: int, limits: Limits) -> None:
+    kept = sum(node.size for node in (*traced.arguments.values(), *traced.results.values()))
+    needed = _KEPT * kept + _INTERMEDIATE * _most_alive(traced) * (1 + places)
+    if needed > (limit := limits.max_memory or default_memory_limit()):
+        amounts = f"about {needed / 2**20:,.0f} MiB of memory, past the limit of {limit / 2**20:,.0f} MiB"
+        raise Refused(
+            "inputs", f"they need {amounts} (max_memory). Use smaller tensors, a lower order or fewer places."
+        )
+
+
+def _most_alive(traced: TracedProgram) -> int:
+    """Count the elements that are held at once, if each tensor is freed after its last use."""
+    nodes = ancestors(traced.results.values())
+    uses = Counter(arg.number for node in nodes for arg in node.args)
+    uses.update(node.number for node in traced.results.values())
+    alive = most = 0
+    for node in nodes:
+        alive += node.size
+        most = max(most, alive)
+        for arg in node.args:
+            uses[arg.number] -= 1
+            alive -= 0 if uses[arg.number] else arg.size
+    return most

@@ -1,0 +1,36 @@
+"""A job fits in memory, or is refused."""
+
+import tracemalloc
+
+import pytest
+
+from crossplace import Refused
+from crossplace.service.check.plan import plan_job
+from crossplace.service.config import Limits
+from crossplace.service.schemas.job import Job
+
+OF_A_24_GIB_MACHINE = Limits(max_memory="18GiB")
+
+
+def plan(op, order, **shapes):
+    job = Job(op=op, order=order, inputs={name: {"shape": shape} for name, shape in shapes.items()})
+    return plan_job(job, OF_A_24_GIB_MACHINE, [])
+
+
+def test_a_job_that_would_not_fit_is_refused_though_each_tensor_would():
+    with pytest.raises(Refused, match="max_memory"):
+        plan("layer_norm", 3, x=[32768, 1024], scale=[1024], bias=[1024])
+
+
+def test_the_sizes_that_the_docs_promise_are_admitted():
+    assert plan("matmul", 1, x=[4096, 4096], y=[4096, 4096]).order == plan("gelu", 1, x=[2**26]).order == 1
+
+
+def test_repeats_keep_no_tensors(check):
+    tracemalloc.start()
+    try:
+        assert check(op="tanh", inputs={"x": {"shape": [2**16]}}, places=["cpu"], repeat=200).verdict == "pass"
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 200 * 2 * 4 * 2**16 / 4  # a quarter of all the runs' results
