@@ -6,14 +6,14 @@ those that it cannot are the trigger.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 
 from crossplace.kernels import values
-from crossplace.kernels.dtypes import INTEGERS, cast
+from crossplace.kernels.dtypes import INTEGERS, DType, cast
 from crossplace.kernels.graph import Array, Shape
 from crossplace.kernels.random import Fill, Stream
 
@@ -70,6 +70,9 @@ class Choices:
         self.attrs: dict[str, Any] = {}
         self.shapes: dict[str, Shape] = {}
         self.makers: dict[str, Callable[[], Array]] = {}  # lazy: most cases are sized up and never drawn
+        self.integer_types: dict[str, DType] = {}  # of the Index inputs that are not int64
+        self.irregular: set[str] = set()  # inputs that a stride of 0 would make invalid, such as offsets
+        self.check: Callable[[Mapping[str, Array]], None] = lambda arrays: None  # raises Refused for an invalid case
 
     def choose(self, kind: ChoiceKind, name: str, options: Sequence[Option]) -> Option:
         if (kind, name) not in self.made:

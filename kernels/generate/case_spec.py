@@ -11,7 +11,7 @@ from typing import Any
 from crossplace.kernels.caching import cached_property
 from crossplace.kernels.case import Case, Tensor
 from crossplace.kernels.choices import Choice, Choices, Key
-from crossplace.kernels.declare import Op
+from crossplace.kernels.declare import Op, Slot
 from crossplace.kernels.dtypes import INTEGER, DType
 from crossplace.kernels.errors import Refused
 from crossplace.kernels.generate.defaults import default_cases
@@ -24,6 +24,7 @@ from crossplace.kernels.program import Apply, Program, trace
 from crossplace.kernels.values import COTANGENTS
 
 Background = Callable[[Choice], Any]  # decides what a spec leaves open
+_APART = tuple(layout for layout in LAYOUTS if layout not in SHARING)
 OVERHEAD = 1000  # a primitive costs as much to start as to run on this many elements
 
 
@@ -54,7 +55,7 @@ def outline(spec: CaseSpec, background: Background = plainest) -> Choices:
     (spec.op.cases or default_cases(spec.op))(c)
     slots = spec.op.slots_for(len(c.shapes))
     for slot in slots:
-        c.choose("layout", slot.name, LAYOUTS)
+        c.choose("layout", slot.name, _APART if slot.name in c.irregular else LAYOUTS)
     movable = [slot.name for slot in slots if slot.kind == "differentiable"]
     if spec.order and len(movable) > 1:
         c.choose(*FROZEN, subsets(movable))
@@ -70,7 +71,7 @@ class TracedCase:
         if missing := [name for name, value in attrs.items() if value is inspect.Parameter.empty]:
             raise Refused("op", f"{op.name} needs `example_attrs` or `cases` to give its attribute {missing[0]}")
         inputs = tuple(
-            (slot.name, c.shapes[slot.name], INTEGER if op.holds_integers(slot, attrs) else spec.dtype.generic)
+            (slot.name, c.shapes[slot.name], _type_of(slot, c, op.holds_integers(slot, attrs)))
             for slot in op.slots_for(len(c.shapes))
         )
         step = Apply(op, tuple(name for name, *_ in inputs), (), tuple(attrs.items()))
@@ -81,7 +82,7 @@ class TracedCase:
         for name, node in list(self.traced.arguments.items())[len(inputs) :]:
             c.floats(name, node.shape, COTANGENTS)
             c.choose("layout", name, LAYOUTS)
-        self._makers = c.makers
+        self._makers, self._check = c.makers, c.check
         self.choices = c.offered
         self.spec = dataclasses.replace(spec, decisions=c.decisions)
 
@@ -114,7 +115,12 @@ class TracedCase:
             tensors[name] = Tensor.of(values, layout)
         case = Case(self.program, self.spec.dtype, tensors)
         case.check_requirements()
+        self._check(case.arrays())
         return case
+
+
+def _type_of(slot: Slot, c: Choices, integers: bool) -> DType:
+    return c.integer_types.get(slot.name, INTEGER) if integers else DType(c.dtype).generic
 
 
 def _terms(node: Node) -> int:

@@ -98,7 +98,8 @@ class Planner:
             c = self._outline({}, "varied" if attempt else "plain", self._blank)
             try:
                 if self._is_taken(c):
-                    return TracedCase(self._blank.but(c.decisions))
+                    least = {key: choice.plainest for key, choice in c.offered.items() if key[0] == "size"}
+                    return TracedCase(self._blank.but(c.decisions | (least if attempt % 4 == 3 else {})))
             except Refused as refusal:
                 last = refusal
         raise last

@@ -45,7 +45,8 @@ def coverage_targets(
     sizes = _of_kind(options, "size")
     yield CoverageTarget(again=True, every_order=True, elements=30)
     for pattern, key in itertools.product(_of_kind(options, "indices"), sizes):  # some rows used once, and some twice
-        yield from (CoverageTarget({key: 12, pattern: "random"}, elements=4) for _ in range(0 if quick else 3))
+        if "random" in options[pattern] and not quick:
+            yield from (CoverageTarget({key: 12, pattern: "random"}, elements=4) for _ in range(3))
     if quick:
         yield from _quick(options, sizes, rng)
         return
@@ -113,7 +114,7 @@ def _layouts(options: Options) -> Iterator[CoverageTarget]:
         preferred = deep if layout == "channels_last" or "_transposed" in layout else {}
         everywhere = preferred | dict.fromkeys(keys, layout)
         yield CoverageTarget(background="varied", preferred=everywhere, every_order=layout not in SHARING)
-        for key in _spread(first):
+        for key in _spread([key for key in first if layout in options[key]]):
             yield CoverageTarget({key: layout}, preferred=preferred, elements=50, order=1)
         if higher and layout in SHARING:  # on the inputs too, it would leave nothing for the fault to show on
             yield CoverageTarget(preferred=dict.fromkeys(higher, layout), elements=50, every_order=True)
@@ -223,8 +224,9 @@ def _edges(options: Options, key: Key) -> Iterator[CoverageTarget]:
     for family, n in (("positive", 4099), ("late outlier", 4099), ("large", 1031), ("large mean", 263), ("-inf", 1031)):
         yield CoverageTarget({key: n}, preferred=_all_inputs(options, family), elements=1)
     for pattern in _of_kind(options, "indices"):
+        names = ("distinct", "random", "all the same", "left padding", "one long part")
         yield from (
-            CoverageTarget({key: 4099, pattern: name}, elements=1) for name in ("distinct", "random", "all the same")
+            CoverageTarget({key: 4099, pattern: name}, elements=1) for name in names if name in options[pattern]
         )
     yield CoverageTarget({key: _LONGEST - 2}, "varied", elements=1)
     yield CoverageTarget(
