@@ -23,8 +23,8 @@ from crossplace.kernels.generate.planner import Planner
 from crossplace.service.check.plan import plan_job
 from crossplace.service.check.run import check_plan
 from crossplace.service.comparator import device
-from crossplace.service.comparator.figures import figures
 from crossplace.service.comparator.oracle import Oracle
+from crossplace.service.comparator.quick_stats import quick_stats
 from crossplace.service.comparator.verdicts import Judge
 from crossplace.service.config import Limits
 from crossplace.service.schemas.job import Job
@@ -140,7 +140,7 @@ def comparisons(size):
     """Give our comparison and the peer's, as functions to time."""
     want = np.random.default_rng(0).uniform(-1, 1, size)
     got, expected = want.astype(np.float32), Expected(want, np.abs(want) * 2.0**-21)
-    return partial(figures, got, expected, FLOAT32), partial(np.testing.assert_allclose, got, want, 1e-6)
+    return partial(quick_stats, got, expected, FLOAT32), partial(np.testing.assert_allclose, got, want, 1e-6)
 
 
 def comparing():

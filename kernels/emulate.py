@@ -8,7 +8,7 @@ from types import ModuleType
 
 import numpy as np
 
-from crossplace.kernels.dtypes import DType
+from crossplace.kernels.dtypes import DType, keep_bits, round_to
 from crossplace.kernels.graph import INPUT, LITERAL, Array, Node, walk
 from crossplace.kernels.summation import TILE
 
@@ -22,6 +22,8 @@ class Arithmetic:
     each_step: Callable[[Array], Array] | None = None  # rounds inputs, constants and every step's result
     serial_in: DType | None = None  # add one term at a time, in this dtype
     working: DType | None = None  # compute in this dtype
+    partial_sums: int = 0  # if not 0, what `serial_in` adds is this many careful sums of the terms
+    truncates: bool = False  # results are cut to their dtype, not rounded
 
 
 CAREFUL = Arithmetic()
@@ -41,6 +43,31 @@ class Device:
         value = value.astype((self.arithmetic.working or self.dtype.working).numpy, copy=False)
         return self.arithmetic.each_step(value) if self.arithmetic.each_step else value
 
+    def stored(self, node: Node, value: Array) -> Array:
+        dtype = node.element_type.in_job(self.dtype)
+        return round_to(keep_bits(value, dtype.bits, truncate=True) if self.arithmetic.truncates else value, dtype)
+
+    def spelling(self, spellings: list[Array]) -> Array:
+        """Which of several spellings of one value it computes."""
+        return spellings[0]
+
+    def computed(self, node: Node, args: list[Array]) -> Array:
+        if node.primitive.emulate:
+            return node.primitive.emulate(node, args, self)
+        return self.rounded(node, exactly(node, args, self))
+
+    def run(
+        self, results: Mapping[str, Node], argument: Callable[[str], Array], xp: ModuleType = np
+    ) -> dict[str, Array]:
+        def step(node: Node, args: list[Array]) -> Array:
+            if node.primitive is INPUT:
+                return self.rounded(node, argument(node.params["name"]))
+            if node.primitive is LITERAL:
+                return self.rounded(node, xp.asarray(node.params["value"]))
+            return self.computed(node, args)
+
+        return walk(results, step)
+
 
 def exactly(node: Node, args: list[Array], device: Device) -> Array:
     """The emulation of a primitive that rounds nothing."""
@@ -55,15 +82,4 @@ def evaluate(
     xp: ModuleType = np,
 ) -> dict[str, Array]:
     """The results as `xp` arrays. Floats come in the working dtype, already rounded to `dtype`."""
-    device = Device(arithmetic, dtype)
-
-    def step(node: Node, args: list[Array]) -> Array:
-        if node.primitive is INPUT:
-            return device.rounded(node, argument(node.params["name"]))
-        if node.primitive is LITERAL:
-            return device.rounded(node, xp.asarray(node.params["value"]))
-        if node.primitive.emulate:
-            return node.primitive.emulate(node, args, device)
-        return device.rounded(node, exactly(node, args, device))
-
-    return walk(results, step)
+    return Device(arithmetic, dtype).run(results, argument, xp)

@@ -31,9 +31,13 @@ class Trait(Flag):
     """What a primitive does that a kernel could do more cheaply. It decides which causes of a warning apply."""
 
     NONE = 0
+    ELEMENTWISE = auto()  # It rounds, so a kernel that moves it may round an input.
     SUM = auto()
     MATMUL = auto()
+    CONVOLUTION = auto()
     LIBRARY_FUNCTION = auto()
+    EXPONENTIAL = auto()  # It may be computed through 2^(x · log₂e).
+    ABSOLUTE_ERROR = auto()  # Some libraries bound its absolute error, and not its relative error.
     KINK = auto()
 
 

@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import Any
 
 from crossplace.kernels.caching import cached_property
+from crossplace.kernels.conventions import Convention, following
 from crossplace.kernels.declare import Attrs, Op
 from crossplace.kernels.dtypes import DType
 from crossplace.kernels.errors import Refused, unknown, within
@@ -45,6 +46,7 @@ class Program:
     order: int = 0
     fetch: tuple[str, ...] | None = None  # None for all the results of a single op
     frozen: frozenset[str] = frozenset()  # inputs and cotangents with no gradient, and gradients not asked for
+    conventions: frozenset[Convention] = frozenset()
 
     @property
     def single(self) -> Apply | None:
@@ -80,6 +82,7 @@ class TracedProgram:
     derivatives: list[DerivativeOrder]
     requirements: list[Requirement]
     gradients: frozenset[str]  # the results that a derivative went into
+    conventions: set[Convention]  # those that its formulas ask about
 
     @cached_property
     def results(self) -> dict[str, Node]:
@@ -101,8 +104,8 @@ def gradient_name(argument: str, order: int) -> str:
 def trace(program: Program, most_nodes: float = math.inf) -> TracedProgram:
     holder = _holder(program)
     if not holder:
-        with tracing(most_nodes), collecting_requirements() as requirements:
-            holder.append(_trace_orders(program, requirements))
+        with tracing(most_nodes), collecting_requirements() as requirements, following(program.conventions) as asked:
+            holder.append(_trace_orders(program, requirements, asked))
     return holder[0]
 
 
@@ -112,7 +115,7 @@ def _holder(program: Program) -> list[TracedProgram]:
     return []
 
 
-def _trace_orders(program: Program, requirements: list[Requirement]) -> TracedProgram:
+def _trace_orders(program: Program, requirements: list[Requirement], asked: set[Convention]) -> TracedProgram:
     arguments = {name: placeholder(name, shape, element_type) for name, shape, element_type in program.inputs}
     values = {name: stop_gradient(node) if name in program.frozen else node for name, node in arguments.items()}
     gradients: set[str] = set()
@@ -142,7 +145,7 @@ def _trace_orders(program: Program, requirements: list[Requirement]) -> TracedPr
         )
         arguments, wrt = arguments | seeds, [*wrt, *seeds]
         gradients.update(names)
-    return TracedProgram(arguments, outputs, derivatives, requirements, frozenset(gradients))
+    return TracedProgram(arguments, outputs, derivatives, requirements, frozenset(gradients), asked)
 
 
 def _run_steps(steps: Sequence[Apply | Grad], values: dict[str, Node], gradients: set[str]) -> dict[str, Node]:

@@ -104,7 +104,7 @@ FAMILIES: dict[str, Callable[[Sampler], Array]] = {
     "negative": lambda d: -0.5 - 1.5 * d.unit(),
     "moderate": lambda d: np.ldexp(d.signed(), (d.unit() * 4 + 2).astype(int)),
     "small": lambda d: 0.01 * d.signed(),
-    "tiny": lambda d: d.scales.tiny * np.where(d.some(0), 1.0, d.signed()),  # one that no relaxation makes 0
+    "tiny": lambda d: d.scales.tiny * d.signed(),
     "large": lambda d: d.scales.large * d.signed(),
     "huge": lambda d: d.scales.huge * d.signed(),
     "large mean": lambda d: d.scales.mean + d.signed(),

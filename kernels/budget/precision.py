@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from crossplace.kernels.dtypes import FLOAT64, DType
@@ -17,7 +17,7 @@ CAREFUL_RUN = 1024
 class Operands:
     """How the operands of matrix products are rounded: to `bits` of significand, or to `levels` of one scale."""
 
-    round: Callable[[Array], Array]
+    round: Callable[..., Array]
     bits: int = 0
     levels: int = 0
     may_truncate: bool = False
@@ -38,8 +38,21 @@ class Precision:
     absolute: bool = False  # tanh, erf and log have an absolute error, not a relative one
     fast_math: bool = False
     any_subgradient: bool = False
+    truncates: bool = False  # a result is cut to its dtype, not rounded
     operands: Operands | None = None
+    transform_unit: float = 0  # a convolution's error, relative to the product of its largest operands
+    nan_taints: bool = False  # nothing bounds what an input's NaN takes part in
     quantum: float = 0  # every value is truncated to a multiple of this
+
+    @property
+    def narrow(self) -> bool:
+        """Whether steps may round more coarsely than sums do."""
+        return self.unit > self.wide_unit
+
+    @property
+    def widened(self) -> Precision:
+        """The same kernel with none of its 16-bit roundings."""
+        return replace(self, unit=self.wide_unit)
 
     @property
     def wide_range(self) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from types import ModuleType
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from crossplace.kernels.budget.value import (
 )
 from crossplace.kernels.fusion.lazy import lazy, realize
 from crossplace.kernels.fusion.schedule import fused, pays
-from crossplace.kernels.graph import INPUT, LITERAL, Array, MissingRule, Node, ancestors, walk
+from crossplace.kernels.graph import INPUT, LITERAL, Array, MissingRule, Node, Trait, ancestors, walk
 
 
 class Expected(NamedTuple):
@@ -30,16 +31,7 @@ def reference(
     results: Mapping[str, Node], argument: Callable[[str], Array], precision: Precision, xp: ModuleType = np
 ) -> dict[str, Expected]:
     largest = max(node.size for node in ancestors(results.values()))
-
-    def step(node: Node, args: list[Uncertain]) -> Uncertain:
-        if node.primitive is INPUT:
-            return given(xp.asarray(argument(node.params["name"])), node, precision)
-        if node.primitive is LITERAL:
-            return given(xp.asarray(node.params["value"]), node, precision)
-        if node.primitive.budget is None:
-            raise MissingRule(node.primitive, "budget")
-        result: Uncertain = node.primitive.budget(node, args, precision)
-        return result
+    step = partial(_step, argument, precision, xp)
 
     def lazy_step(node: Node, args: list[Uncertain]) -> Uncertain:
         if node.primitive is INPUT:
@@ -47,19 +39,58 @@ def reference(
         if not node.primitive.fuses:  # Its arguments are computed in one loop, not several.
             realize([part for arg in args for part in (arg.value, arg.independent, arg.shared)])
         x = step(node, args)
-        x.value, x.independent, x.systematic = lazy(x.value), lazy(x.independent), lazy(x.systematic)
+        x.value, x.independent, x.systematic, x.worst = map(lazy, (x.value, x.independent, x.systematic, x.worst))
         return x
 
     def in_loops() -> dict[str, Expected]:
-        found = {name: expected(x) for name, x in walk(results, lazy_step).items()}
+        found = {name: _expected(x, precision) for name, x in walk(results, lazy_step).items()}
         parts = iter(realize([part for pair in found.values() for part in pair]))
         return {name: Expected(next(parts), next(parts)) for name in found}
 
     with np.errstate(all="ignore"):
         if pays(largest, xp):
             return fused(in_loops, xp, wide_range=precision.wide_range)
-        return {name: expected(x) for name, x in walk(results, step).items()}
+        return {name: _expected(x, precision) for name, x in walk(results, step).items()}
 
 
-def expected(x: Uncertain) -> Expected:
-    return Expected(x.value, full(0.0 if x.exact else SIGMAS * x.error, x.value))
+def unaveraged(
+    results: Mapping[str, Node], argument: Callable[[str], Array], precision: Precision, coarse: Precision
+) -> dict[str, Array]:
+    """The budgets for the errors that need not average out: those of `precision`, and a kink's other side.
+
+    Which values are too near a kink to tell their side depends on all the roundings, which `coarse` has.
+    """
+    kinks = {str(node.number): node for node in ancestors(results.values()) if Trait.KINK in node.primitive.traits}
+    if not kinks:
+        return {name: found.budget for name, found in reference(results, argument, precision).items()}
+    sides = walk(kinks, partial(_step, argument, coarse, np))
+
+    def step(node: Node, args: list[Uncertain]) -> Uncertain:
+        return sides.get(str(node.number)) or _step(argument, precision, np, node, args)
+
+    with np.errstate(all="ignore"):
+        return {name: _expected(x, precision).budget for name, x in walk(results, step).items()}
+
+
+def _step(
+    argument: Callable[[str], Array], precision: Precision, xp: ModuleType, node: Node, args: list[Uncertain]
+) -> Uncertain:
+    if node.primitive is INPUT:
+        return given(xp.asarray(argument(node.params["name"])), node, precision)
+    if node.primitive is LITERAL:
+        return given(xp.asarray(node.params["value"]), node, precision)
+    if node.primitive.budget is None:
+        raise MissingRule(node.primitive, "budget")
+    result: Uncertain = node.primitive.budget(node, args, precision)
+    return result
+
+
+def _expected(x: Uncertain, precision: Precision) -> Expected:
+    if x.exact:
+        return Expected(x.value, full(0.0, x.value))
+    budget = SIGMAS * x.error
+    if x.worst is not None:
+        # Every rounding but the last counts twice, since a kernel may arrange the formula otherwise.
+        cap = x.worst + np.maximum(x.worst - precision.unit * np.abs(x.value), 0.0)
+        budget = np.where((cap < budget) & (budget < np.inf), cap, budget)
+    return Expected(x.value, full(budget, x.value))

@@ -3,54 +3,47 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 from functools import cache, partial
 from typing import Any
 
 from crossplace.kernels.budget.precision import Operands, Precision, strict
-from crossplace.kernels.dtypes import (
-    FLOAT16,
-    FLOAT32,
-    FLOAT64,
-    DType,
-    keep_bits,
-    quantise,
-    round_to,
-    to_fixed,
-)
+from crossplace.kernels.budget.probes import FEW_TERMS, SMALL_INTEGERS, Probe, few_bits, near_one, signs
+from crossplace.kernels.budget.samples import Roundings
+from crossplace.kernels.dtypes import FLOAT16, FLOAT32, FLOAT64, DType, keep_bits, quantise, to_fixed
 from crossplace.kernels.emulate import Arithmetic
-from crossplace.kernels.graph import Trait
+from crossplace.kernels.graph import Array, Node, Trait
 
 XPU_TILE = 64  # the emulated XPU's order of summation; the real one's is not public
+# Winograd's F(4×4, 3×3) multiplies by up to 5 on the way in and 8 on the way out, on each of two axes.
+_TRANSFORM_UNITS = 16
+
+Changes = Mapping[str, Any]
 
 
 @dataclass(frozen=True, eq=False)
 class Relaxation:
     name: str
     words: str  # "… explain every element"
-    changes: Mapping[str, Any]  # to the strict Precision
+    changes: Changes  # to the strict Precision
     needs: Trait = Trait.NONE  # It applies only to a formula that has a primitive with this trait.
-    # Arithmetics that work it through. A relaxation too wide to tell zero from the reference needs one of them.
-    trials: tuple[Arithmetic, ...] = ()
+    _: KW_ONLY
+    # The ways to work it through, mildest first, as changes to Roundings. An error must look like that of one of
+    # them. With none, the relaxation is only a bound, and errors may lean any way within it.
+    ways: tuple[Changes, ...] = ()
+    probes: tuple[Probe, ...] = ()  # inputs on which it may cost nothing
+    challenges: tuple[Probe, ...] = ()  # inputs on which it may cost less, while a fault that looks like it stays
+    emulation: tuple[Arithmetic, ...] = ()  # A device with this relaxation may give just what one of these does.
     common: bool = False  # mild enough to come on top of any other
-    explains_zero: bool = False  # zero is just what it gives, with no trial needed
+    combines: bool = False  # It may come on top of any harsher one.
+    predictable: bool = False  # No order of operations changes its error, so an emulation must give the very result.
+    spreads_nan: bool = False
     on_request: bool = False  # offered only to a place that says it computes so, or a job that allows it
-
-
-def _operands(name: str, words: str, rounding: Operands) -> Relaxation:
-    rounds: list[Any] = [rounding.round, *([TRUNCATE_TO_TF32] if rounding.may_truncate else [])]
-    trials = tuple(Arithmetic(tile, way) for way in rounds for tile in (XPU_TILE, Arithmetic.tile))
-    return Relaxation(name, f"matmul operands {words}", {"operands": rounding}, Trait.MATMUL, trials)
 
 
 def fixed_point(bits: int) -> Arithmetic:
     return Arithmetic(each_step=partial(to_fixed, fraction_bits=bits), working=FLOAT64)
-
-
-def _fixed(bits: int) -> Relaxation:
-    words = f"values truncated to {bits} fraction bits"
-    return Relaxation(f"fixed{bits}", words, {"quantum": 2.0**-bits}, trials=(fixed_point(bits),), on_request=True)
 
 
 INT16 = Operands(partial(quantise, levels=2**15 - 1), levels=2**15 - 1)
@@ -58,69 +51,164 @@ INT31 = Operands(partial(quantise, levels=2**30 - 1), levels=2**30 - 1)
 TF32 = Operands(partial(keep_bits, bits=11), bits=11, may_truncate=True)
 TRUNCATE_TO_TF32 = partial(keep_bits, bits=11, truncate=True)
 BFLOAT16 = Operands(partial(keep_bits, bits=8), bits=8)
-NEAR_OVERFLOW = Relaxation("storage_range", "", {"largest": FLOAT16.largest / 64})
+SUBGRADIENT = Relaxation(
+    "subgradient", "other subgradients at a kink or tie", {"any_subgradient": True}, Trait.KINK, common=True
+)
 
 
 @cache
 def relaxations(dtype: DType) -> tuple[Relaxation, ...]:
     """Those that a kernel of this dtype might make, mildest first."""
-    single = FLOAT32.unit
+    unit, narrow = strict(dtype).unit, strict(dtype).narrow
+
+    def in_16_bits(*ways: Changes) -> tuple[Changes, ...]:
+        return ways if narrow else ()
+
+    # float16's own subnormals come so early that their coarseness, which is milder, must be tried before a flush.
+    late = dtype.smallest_normal > dtype.working.smallest_normal
+    flush = Relaxation(
+        "flush_to_zero",
+        "subnormals flushed to zero",
+        {"flushes": True},
+        probes=(near_one,),
+        emulation=(Arithmetic(each_step=partial(_flushed, dtype.smallest_normal)),),
+        common=not late,
+        combines=late,
+    )
     found = [
-        Relaxation(
-            "subgradient", "other subgradients at a kink or tie", {"any_subgradient": True}, Trait.KINK, (), True, True
-        ),
-        Relaxation("flush_to_zero", "subnormals flushed to zero", {"flushes": True}, common=True, explains_zero=True),
+        SUBGRADIENT,
+        *(() if late else [flush]),
         Relaxation(
             "serial_sum",
             "long sums added one term at a time",
             {"serial": True},
             Trait.SUM,
-            (Arithmetic(serial_in=dtype.working),),
+            probes=(signs,),
+            emulation=(Arithmetic(serial_in=dtype.working),),
             common=True,
         ),
-        Relaxation("input_rounding", "inputs rounded once more", {"input_unit": strict(dtype).unit}, common=True),
+        Relaxation(
+            "input_rounding",
+            "inputs rounded once more",
+            {"input_unit": unit},
+            Trait.ELEMENTWISE,
+            ways=in_16_bits({"inputs": True}),
+            common=True,
+        ),
         Relaxation(
             "absolute_error",
             "functions accurate only beside 1",
             {"absolute": True},
-            Trait.LIBRARY_FUNCTION,
+            Trait.ABSOLUTE_ERROR,
+            ways=in_16_bits({"absolute": True}),
             common=True,
         ),
-        Relaxation("fast_math", "fast-math functions", {"fast_math": True}, Trait.LIBRARY_FUNCTION),
+        Relaxation("fast_math", "fast-math functions", {"fast_math": True}, Trait.LIBRARY_FUNCTION, combines=True),
+        *(_of_16_bits(dtype, [flush] if late else []) if narrow else _of_float64() if dtype == FLOAT64 else ()),
+        Relaxation(
+            "fast_convolution",
+            "the transforms of a Winograd or FFT convolution",
+            {"transform_unit": _TRANSFORM_UNITS * unit},
+            Trait.CONVOLUTION,
+            ways=in_16_bits(*({"transform_gain": 2**power} for power in range(6))),
+            spreads_nan=True,
+        ),
     ]
-    if dtype == "float64":
-        inside = {"unit": single, "wide_unit": single, "sum_unit": single, "input_unit": single}
+    if dtype != FLOAT64:
         found += [
-            Relaxation("float32_attributes", "attributes and constants held in float32", {"constants": FLOAT32}),
-            Relaxation("float32_inside", "float32 steps inside a float64 kernel", inside | {"constants": FLOAT32}),
+            _operands("int31", "quantised to 31-bit integers", INT31, signs),
+            _operands("int16", "quantised to 16-bit integers", INT16, signs),
         ]
-    elif dtype != "float32":
-        narrow = partial(round_to, dtype=dtype)
-        in_storage = {"tiny": dtype.smallest, "largest": dtype.largest, "constants": dtype}
-        summing = (Arithmetic(serial_in=dtype), Arithmetic(serial_in=dtype, each_step=narrow))
-        found += [
-            Relaxation(
-                "storage_range", f"intermediates held in {dtype}", in_storage, trials=(Arithmetic(each_step=narrow),)
-            ),
-            Relaxation(
-                "storage_sum", f"sums kept in {dtype}", {"serial": True, "sum_unit": dtype.unit}, Trait.SUM, summing
-            ),
-        ]
-    if dtype != "float64":
-        found += [
-            _operands("int31", "quantised to 31-bit integers", INT31),
-            _operands("int16", "quantised to 16-bit integers", INT16),
-            _operands("tf32", "rounded to TF32", TF32),
-            _operands("bfloat16", "rounded to bfloat16", BFLOAT16),
-        ]
+        for name, words, rounding in (("tf32", "TF32", TF32), ("bfloat16", "bfloat16", BFLOAT16)):
+            if rounding.bits < dtype.bits:
+                found.append(_operands(name, f"rounded to {words}", rounding, few_bits(rounding.bits)))
     return (*found, _fixed(32), _fixed(16))
+
+
+def _flushed(smallest: float, x: Array) -> Array:
+    return x * (abs(x) >= smallest)
+
+
+def _of_float64() -> Iterator[Relaxation]:
+    single = dict.fromkeys(("unit", "wide_unit", "sum_unit", "input_unit"), FLOAT32.unit)
+    yield Relaxation("float32_attributes", "attributes and constants held in float32", {"constants": FLOAT32})
+    yield Relaxation("float32_inside", "float32 steps inside a float64 kernel", single | {"constants": FLOAT32})
+
+
+def _of_16_bits(dtype: DType, after_range: list[Relaxation]) -> Iterator[Relaxation]:
+    yield Relaxation(
+        "truncation",
+        f"results cut to {dtype}, not rounded,",
+        {"truncates": True},
+        ways=({"truncates": True},),
+        emulation=(Arithmetic(truncates=True),),
+        predictable=True,
+    )
+    yield Relaxation(
+        "storage_range",
+        f"intermediates or constants held in {dtype}",
+        {"tiny": dtype.smallest, "largest": dtype.largest, "constants": dtype},
+        ways=tuple(
+            {"narrow_range": True, "constants": constants, "base_two": base_two}
+            for base_two in (False, True)
+            for constants in (None, "folded", "each")
+        ),
+        combines=True,
+    )
+    yield from after_range
+    yield Relaxation(
+        "storage_sum",
+        f"sums kept in {dtype}",
+        {"serial": True, "sum_unit": dtype.unit},
+        Trait.SUM,
+        ways=tuple(
+            {"narrow_sums": sums, "partial_sums": 4**power}  # each twice as harsh as the last
+            for power in range(1, 11)
+            for sums in (Trait.MATMUL, Trait.SUM)
+        ),
+        probes=SMALL_INTEGERS,
+        challenges=FEW_TERMS,
+        emulation=(Arithmetic(serial_in=dtype),),
+    )
+
+
+def _operands(name: str, words: str, rounding: Operands, probe: Probe) -> Relaxation:
+    variants = [rounding, *([dataclasses.replace(rounding, round=TRUNCATE_TO_TF32)] if rounding.may_truncate else [])]
+    return Relaxation(
+        name,
+        f"matmul operands {words}",
+        {"operands": rounding},
+        Trait.MATMUL,
+        ways=tuple({"operands": variant} for variant in variants),
+        probes=(probe,),
+        emulation=tuple(Arithmetic(operands=variant.round) for variant in variants),
+    )
+
+
+def _fixed(bits: int) -> Relaxation:
+    words = f"values truncated to {bits} fraction bits"
+    return Relaxation(f"fixed{bits}", words, {"quantum": 2.0**-bits}, emulation=(fixed_point(bits),), on_request=True)
 
 
 def causes() -> list[str]:
     """Every name that a `warn` can carry."""
-    names = [relaxation.name for dtype in (FLOAT16, FLOAT64) for relaxation in relaxations(dtype)]
+    names = [relaxation.name for dtype in (FLOAT16, FLOAT32, FLOAT64) for relaxation in relaxations(dtype)]
     return [*dict.fromkeys(names), "nondeterministic"]
 
 
 def lenient(dtype: str, chosen: Collection[Relaxation]) -> Precision:
     return dataclasses.replace(strict(dtype), **{key: value for e in chosen for key, value in e.changes.items()})
+
+
+def unworked(dtype: str, chosen: Collection[Relaxation]) -> Precision:
+    """What no sample works through: the wide arithmetic, and the relaxations that are only bounds."""
+    changes = {key: value for each in chosen if not each.ways for key, value in each.changes.items()}
+    return dataclasses.replace(strict(dtype).widened, **changes)
+
+
+def ways_of(chosen: Sequence[Relaxation], nodes: Sequence[Node]) -> Iterator[Roundings]:
+    """Each way to work the first relaxation through these nodes, with the others in their mildest way."""
+    first, *others = chosen
+    beneath = {key: value for other in others for way in other.ways[:1] for key, value in way.items()}
+    ways = (Roundings(**{**beneath, **way}).as_felt_by(nodes) for way in first.ways or [{}])
+    return iter(dict.fromkeys(ways))

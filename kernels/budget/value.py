@@ -40,10 +40,15 @@ class Uncertain:
     systematic: Array = None  # It may be alike in all, so it adds in full. For a bool, 1 marks an unsure one.
     correlated: dict[Source, Array] = field(default_factory=dict)  # Each source's share, with its sign.
     has_nonfinite: bool = False  # Some value is not finite, or has overflowed.
+    worst: Array = None  # The error if every rounding is as bad as it can be. None if a rule gives no such bound.
 
     @property
     def exact(self) -> bool:
         return self.independent is None and self.systematic is None and not self.correlated
+
+    @property
+    def bounded(self) -> bool:
+        return self.exact or self.worst is not None
 
     @cached_property
     def shared(self) -> Array:
@@ -68,15 +73,16 @@ class Uncertain:
     def _broadcast(self) -> Uncertain:
         own = added([self.independent, self.systematic])
         if len(self.correlated) >= MOST_SOURCES:
-            return Uncertain(self.value, None, own, self.correlated, self.has_nonfinite)
-        return Uncertain(
-            self.value, None, None, self.correlated | {Source(next(_ages), self.value.shape): own}, self.has_nonfinite
-        )
+            return Uncertain(self.value, None, own, self.correlated, self.has_nonfinite, self.worst)
+        sources = self.correlated | {Source(next(_ages), self.value.shape): own}
+        return Uncertain(self.value, None, None, sources, self.has_nonfinite, self.worst)
 
     @cached_property
     def _operand(self) -> Uncertain:
         lost = np.where(np.isfinite(self.error), 0.0, np.nan)
-        return Uncertain(self.value, self.independent, added([self.systematic, lost]), self.correlated, True)
+        return Uncertain(
+            self.value, self.independent, added([self.systematic, lost]), self.correlated, True, self.worst
+        )
 
     @cached_property
     def finite_value(self) -> Array:
@@ -113,7 +119,7 @@ def mark_overflow(x: Uncertain, largest: float, inherited: Array = False) -> Unc
     size, error = np.abs(x.value), 0.0 if x.exact else x.error
     over = (size > largest) & np.logical_not(inherited)
     mark = np.where(over, np.where(size - SIGMAS * error > largest, np.inf, np.nan), 0.0)
-    return Uncertain(x.value, added([x.independent, mark]), x.systematic, x.correlated, has_nonfinite=True)
+    return Uncertain(x.value, added([x.independent, mark]), x.systematic, x.correlated, True, x.worst)
 
 
 def in_squares(parts: Iterable[Array], *, wide_range: bool) -> Array:

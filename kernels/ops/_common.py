@@ -10,6 +10,7 @@ from annotated_types import Ge, Le, Len
 from crossplace.kernels.choices import Choices
 from crossplace.kernels.errors import Refused
 from crossplace.kernels.graph import Array, Shape
+from crossplace.kernels.primitives.annotations import either
 from crossplace.kernels.values import WITH_NAN
 
 Count: TypeAlias = Annotated[int, Ge(1), Le(2**20)]
@@ -50,3 +51,8 @@ def same_shapes(c: Choices) -> None:
     shape = c.shape()
     c.floats("x", shape, WITH_NAN)
     c.floats("y", shape)
+
+
+def moving_average(old: Array, new: Array, decay: float) -> Array:
+    """Kernels also write it as an interpolation, which rounds beside `old` even when none of that is kept."""
+    return either(decay * old + (1 - decay) * new, old + (1 - decay) * (new - old))

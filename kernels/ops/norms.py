@@ -10,7 +10,15 @@ import numpy as np
 from crossplace.kernels.choices import Choices
 from crossplace.kernels.declare import Fixed, op
 from crossplace.kernels.graph import Array, Shape
-from crossplace.kernels.ops._common import ChannelOrder, Count, NotNegative, divide_evenly, expect_rank, expect_shape
+from crossplace.kernels.ops._common import (
+    ChannelOrder,
+    Count,
+    NotNegative,
+    divide_evenly,
+    expect_rank,
+    expect_shape,
+    moving_average,
+)
 from crossplace.kernels.primitives.annotations import custom_vjp, stop_gradient
 from crossplace.kernels.primitives.elementwise import rsqrt
 from crossplace.kernels.primitives.shapes import axis_of
@@ -102,11 +110,10 @@ def _batch_norm_cases(c: Choices) -> None:
     channels = c.size("the number of channels", 1)
     _channel_cases(c, channels)
     c.attr("epsilon", _EPSILONS)
-    momentum, is_test = c.attr("momentum", (0.9, 0.25, 0.0)), c.attr("is_test", (False, True))
-    # With no momentum, a kernel that writes old + (1 − momentum)·(batch − old) still rounds beside old, and is honest.
-    old = FINITE if momentum or is_test else ("all zeros",)
-    c.floats("mean", (channels,), old)
-    c.floats("variance", (channels,), old, np.abs)
+    c.attr("momentum", (0.9, 0.25, 0.0))
+    c.attr("is_test", (False, True))
+    c.floats("mean", (channels,), FINITE)
+    c.floats("variance", (channels,), FINITE, np.abs)
 
 
 @op(
@@ -138,9 +145,7 @@ def batch_norm(
         folded, centred = x * factor + (bias - centre * factor), (x - centre) * factor + bias
         return custom_vjp(folded, centred, lambda g: g), mean, variance
     unit, *batch = standardise(x, tuple(axis for axis in range(x.ndim) if axis != channel), epsilon)
-    running = [
-        momentum * old + (1 - momentum) * stop_gradient(new.ravel()) for old, new in zip((mean, variance), batch)
-    ]
+    running = [moving_average(old, stop_gradient(new.ravel()), momentum) for old, new in zip((mean, variance), batch)]
     return unit * scale + bias, running[0], running[1]
 
 

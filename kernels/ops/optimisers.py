@@ -10,7 +10,7 @@ from crossplace.kernels.choices import Choices
 from crossplace.kernels.declare import Fixed, Index, op
 from crossplace.kernels.dtypes import cast
 from crossplace.kernels.graph import Array, Shape
-from crossplace.kernels.ops._common import NotNegative, expect_rank, expect_shape
+from crossplace.kernels.ops._common import NotNegative, expect_rank, expect_shape, moving_average
 from crossplace.kernels.primitives.annotations import require
 from crossplace.kernels.primitives.indexing import scatter
 from crossplace.kernels.values import FINITE, WITH_NAN
@@ -60,12 +60,10 @@ def _adam_cases(*, sparse: bool = False, decays: bool = False) -> Callable[[Choi
             c.attr("lazy_mode", (False, True))
         if decays:
             c.attr("weight_decay", (0.01, 0.5, 0.0))
-        # With beta1 at 0, a kernel that writes m + (1 − beta1)·(g − m) still rounds beside m, and is honest.
-        c.floats("moment1", shape, FINITE if betas[0] else ("all zeros",))
+        c.floats("moment1", shape, FINITE)
         c.floats("moment2", shape, into=np.square)
-        highest = 0.99 if c.dtype == "bfloat16" else 1  # 0.999 would round to 1, and the correction divide by 0
         for slot, beta in zip(("beta1_pow", "beta2_pow"), betas):
-            c.tensor(slot, (1,), cast(np.array([min(beta**step, highest)]), c.dtype).copy)
+            c.tensor(slot, (1,), cast(np.array([beta**step]), c.dtype).copy)
 
     return cases
 
@@ -88,7 +86,7 @@ def adam(
     _alike(param, grad=grad, moment1=moment1, moment2=moment2)
     expect_shape("beta1_pow", beta1_pow, (1,), ())
     expect_shape("beta2_pow", beta2_pow, (1,), ())
-    m = beta1 * moment1 + (1 - beta1) * grad
+    m = moving_average(moment1, grad, beta1)
     v = beta2 * moment2 + (1 - beta2) * grad * grad
     step = (m / (1 - beta1_pow.reshape(()))) / (np.sqrt(v / (1 - beta2_pow.reshape(()))) + epsilon)
     return param - learning_rate * step, m, v, beta1_pow * beta1, beta2_pow * beta2

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from crossplace.kernels.choices import Choices
+from crossplace.kernels.conventions import MEAN_OF_NOTHING, follows
 from crossplace.kernels.declare import op
 from crossplace.kernels.errors import Refused
 from crossplace.kernels.graph import Array
@@ -38,7 +39,9 @@ def sum(x: Array, *, axis: Axes = None, keepdim: bool = False) -> Array:
 
 @op(aliases=("reduce_mean",), renames=_DIM, cases=_cases())
 def mean(x: Array, *, axis: Axes = None, keepdim: bool = False) -> Array:
-    """The mean over `axis`. That of no elements is NaN."""
+    """The mean over `axis`. That of no elements may be NaN or zero."""
+    if not x.size and follows(MEAN_OF_NOTHING):
+        return x.sum(axis, keepdims=keepdim)
     return x.mean(axis, keepdims=keepdim)
 
 

@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from crossplace.kernels.choices import Choices
+from crossplace.kernels.conventions import MASKED_ROW, follows
 from crossplace.kernels.declare import Fixed, op
 from crossplace.kernels.errors import Refused
 from crossplace.kernels.graph import Array, as_node
@@ -68,7 +69,7 @@ def attention(
 ) -> Array:
     """softmax(scale · q @ kᵀ + mask) @ v, over [batch, heads, length, width]. The default scale is 1/√width.
 
-    With `causal`, query i sees keys 0 to i.
+    With `causal`, query i sees keys 0 to i. A row with every key masked may be zeros or NaN.
     """
     for slot, x in (("q", q), ("k", k), ("v", v)):
         expect_rank(slot, x, 4, 4)
@@ -79,6 +80,9 @@ def attention(
         scores = scores + np.broadcast_to(mask, scores.shape)
     if causal:
         scores = np.where(as_node(np.arange(q.shape[2])[:, None]) >= np.arange(k.shape[2]), scores, -np.inf)
+    if mask is not None and follows(MASKED_ROW):
+        masked = scores.max(-1, keepdims=True) == -np.inf
+        return np.where(masked, 0.0, softmax(np.where(masked, 0.0, scores))) @ v
     return softmax(scores) @ v
 
 

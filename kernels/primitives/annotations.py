@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from crossplace.kernels.budget.rules import moves
-from crossplace.kernels.dtypes import FLOAT, round_to
+from crossplace.kernels.dtypes import FLOAT
 from crossplace.kernels.emulate import Device, exactly
 from crossplace.kernels.graph import Array, Node, Primitive, as_node, make
 
@@ -19,12 +19,13 @@ def _annotation(name: str, vjps: tuple[Any, ...], budget: Any, emulate: Any = ex
 
 
 def _round_to_storage(node: Node, args: list[Array], device: Device) -> Array:
-    return round_to(args[0], node.element_type.in_job(device.dtype)) if node.kind == "f" else args[0]
+    return device.stored(node, args[0]) if node.kind == "f" else args[0]
 
 
 STOP_GRADIENT = _annotation("stop_gradient", (), moves.unchanged)
 PIVOT = _annotation("pivot", (), moves.cancels_out)
 CUSTOM_VJP = _annotation("custom_vjp", (None, lambda g, y, value, x, rule: rule(g)), moves.unchanged)
+EITHER = _annotation("either", (lambda g, y, a, b: g,), moves.either, lambda node, args, device: device.spelling(args))
 STORE = _annotation("store", (lambda g, y, x, tag: store(g),), moves.stored, _round_to_storage)
 
 
@@ -36,6 +37,11 @@ def stop_gradient(x: Array) -> Array:
 def pivot(x: Array) -> Array:
     """A value that cancels out of the result, such as softmax's shift: it has no gradient and adds no error."""
     return make(PIVOT, [x], x.shape, x.element_type)
+
+
+def either(first: Array, second: Array) -> Array:
+    """One value that kernels spell in two ways, which round differently. The first gives the value and the gradient."""
+    return make(EITHER, [first, stop_gradient(second)], first.shape, FLOAT) if isinstance(first, Node) else first
 
 
 def custom_vjp(value: Array, x: Array, rule: Callable[[Array], Array]) -> Array:

@@ -12,7 +12,7 @@ from collections.abc import Callable
 import numpy as np
 
 from crossplace.kernels.dtypes import FLOAT
-from crossplace.kernels.graph import Array, Node, make
+from crossplace.kernels.graph import Array, Node, Trait, make
 from crossplace.kernels.primitives.matmul import Multiply, product
 from crossplace.kernels.primitives.reductions import SUM
 from crossplace.kernels.primitives.windows import FOLD, UNFOLD, Window
@@ -91,18 +91,21 @@ CONVOLVE = product(
     _output,
     (lambda g, y, x, w, **how: conv_input_grad(g, w, **how), lambda g, y, x, w, **how: conv_filter_grad(x, g, **how)),
     lambda node: math.prod(node.args[1].shape[1:]),
+    Trait.CONVOLUTION,
 )
 CONV_INPUT_GRAD = product(
     "conv_input_grad",
     _of_input,
     (lambda g, x, y, w, **how: convolve(g, w, **how), lambda g, x, y, w, **how: conv_filter_grad(g, y, **how)),
     lambda node: len(node.args[1]) // node.params["groups"] * math.prod(node.args[1].shape[2:]),
+    Trait.CONVOLUTION,
 )
 CONV_FILTER_GRAD = product(
     "conv_filter_grad",
     _of_filter,
     (lambda g, w, x, y, **how: conv_input_grad(y, g, **how), lambda g, w, x, y, **how: convolve(x, g, **how)),
     lambda node: len(node.args[1]) * math.prod(node.args[1].shape[2:]),
+    Trait.CONVOLUTION,
 )
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from crossplace.kernels.budget.rules.discontinuities import choose, inequality, predicate
 from crossplace.kernels.budget.rules.elementwise import (
+    Intrinsic,
     Scale,
     Step,
     absolute_intrinsic,
@@ -20,6 +21,7 @@ from crossplace.kernels.budget.rules.elementwise import (
 )
 from crossplace.kernels.budget.rules.moves import converted, exact
 from crossplace.kernels.dtypes import BOOL, FLOAT, INTEGER, DType
+from crossplace.kernels.emulate import exactly
 from crossplace.kernels.errors import Refused
 from crossplace.kernels.fusion.expressions import EXPRESSIONS
 from crossplace.kernels.graph import LITERAL, NUMPY, Array, Node, Primitive, Trait, as_node, make
@@ -40,6 +42,8 @@ class Elementwise(Primitive):
 
     def __post_init__(self) -> None:
         NUMPY[self.name] = self
+        if isinstance(self.budget, Step) and self.budget.rounding != "exact":
+            object.__setattr__(self, "traits", self.traits | Trait.ELEMENTWISE)
         if self.loop:
             EXPRESSIONS[self.name] = self.loop
 
@@ -63,11 +67,12 @@ def _library(
     vjp: Callable[..., Array],
     scale: Scale,
     loop: str | None = None,
-    **errors: Any,
+    intrinsic: Intrinsic | None = None,
+    traits: Trait = Trait.NONE,
 ) -> Elementwise:
-    """A maths library's function of one argument. `errors` are fields of `Step`."""
-    budget = Step("library", (scale,), **errors)
-    return Elementwise(name, compute, (vjp,), budget, loop=loop, traits=Trait.LIBRARY_FUNCTION)
+    """A maths library's function of one argument."""
+    budget = Step("library", (scale,), intrinsic=intrinsic)
+    return Elementwise(name, compute, (vjp,), budget, loop=loop, traits=Trait.LIBRARY_FUNCTION | traits)
 
 
 def _predicate(name: str, compute: Callable[..., Array]) -> Elementwise:
@@ -147,7 +152,7 @@ def _opposite(g: Array, *_: Array) -> Array:
 
 add: Elementwise = Elementwise("add", np.add, (_same, _same), Step(), keeps_integers=True)
 subtract: Elementwise = Elementwise("subtract", np.subtract, (_same, _opposite), Step(), keeps_integers=True)
-negative = Elementwise("negative", np.negative, (_opposite,), Step("exact"), keeps_integers=True)
+negative = Elementwise("negative", np.negative, (_opposite,), Step("exact"), emulate=exactly, keeps_integers=True)
 multiply: Elementwise = Elementwise(
     "multiply",
     np.multiply,
@@ -160,7 +165,7 @@ divide: Elementwise = Elementwise(
     "divide",
     np.divide,
     (lambda g, y, a, b: g / b, lambda g, y, a, b: -g * (y / b)),
-    Step(scales=(None, "pole")),
+    Step("refined", (None, "pole")),
     identities=(1,),
 )
 power: Elementwise = Elementwise(
@@ -172,12 +177,12 @@ power: Elementwise = Elementwise(
     traits=Trait.LIBRARY_FUNCTION,
     identities=(1,),
 )
-sqrt = Elementwise("sqrt", np.sqrt, (lambda g, y, x: g * 0.5 / y,), Step(scales=("size",)))
+sqrt = Elementwise("sqrt", np.sqrt, (lambda g, y, x: g * 0.5 / y,), Step("refined", ("size",)))
 
-_ABSOLUTE: dict[str, Any] = {"may_err_absolutely": True, "intrinsic": absolute_intrinsic}
-_FROM_EXP: dict[str, Any] = {"may_err_absolutely": True, "intrinsic": exp_intrinsic}
+_ABSOLUTE: dict[str, Any] = {"traits": Trait.ABSOLUTE_ERROR, "intrinsic": absolute_intrinsic}
+_FROM_EXP: dict[str, Any] = {"traits": Trait.ABSOLUTE_ERROR | Trait.EXPONENTIAL, "intrinsic": exp_intrinsic}
 rsqrt = _library("rsqrt", lambda x: 1 / np.sqrt(x), lambda g, y, x: -0.5 * g * (y * y * y), "pole")
-exp = _library("exp", np.exp, lambda g, y, x: g * y, "unit", "exp({0})", intrinsic=exp_intrinsic)
+exp = _library("exp", np.exp, lambda g, y, x: g * y, "unit", "exp({0})", exp_intrinsic, Trait.EXPONENTIAL)
 expm1 = _library("expm1", np.expm1, lambda g, y, x: g * (y + 1), "unit", "expm1({0})", **_ABSOLUTE)
 log = _library("log", np.log, lambda g, y, x: g / x, "pole", "log({0})", **_ABSOLUTE)
 log1p = _library("log1p", np.log1p, lambda g, y, x: g / (1 + x), "unit", "log1p({0})", **_ABSOLUTE)
@@ -190,8 +195,8 @@ tanh = _library(
     lambda g, y, x: g * (1 - y * y),
     "unit",
     "tanh({0})",
-    may_err_absolutely=True,
-    intrinsic=tanh_intrinsic,
+    tanh_intrinsic,
+    Trait.ABSOLUTE_ERROR | Trait.EXPONENTIAL,
 )
 sigmoid = _library("sigmoid", _sigmoid, lambda g, y, x: g * (y * (1 - y)), "unit", **_FROM_EXP)
 softplus = _library("softplus", _softplus, lambda g, y, x: g * sigmoid(x), "unit", **_FROM_EXP)
@@ -206,6 +211,7 @@ where: Elementwise = Elementwise(
     np.where,
     (None, lambda g, y, c, a, b: where(c, g, 0.0), lambda g, y, c, a, b: where(c, 0.0, g)),
     choose,
+    emulate=exactly,
     keeps_integers=True,
     conditions=1,
 )
@@ -214,10 +220,15 @@ maximum = Elementwise(
     np.maximum,
     (lambda g, y, a, b: _larger(g, a, b), lambda g, y, a, b: _larger(g, b, a)),
     _KINKED,
+    emulate=exactly,
     keeps_integers=True,
 )
-relu = Elementwise("relu", lambda x: np.maximum(x, 0), (lambda g, y, x: where(x > 0, g, 0.0),), _KINKED)
-absolute = Elementwise("absolute", np.abs, (lambda g, y, x: where(x > 0, g, where(x < 0, -g, 0.0)),), _KINKED)
+relu = Elementwise(
+    "relu", lambda x: np.maximum(x, 0), (lambda g, y, x: where(x > 0, g, 0.0),), _KINKED, emulate=exactly
+)
+absolute = Elementwise(
+    "absolute", np.abs, (lambda g, y, x: where(x > 0, g, where(x < 0, -g, 0.0)),), _KINKED, emulate=exactly
+)
 greater = Elementwise("greater", np.greater, (), inequality, keeps_integers=True, gives=BOOL, traits=Trait.KINK)
 greater_equal = Elementwise(
     "greater_equal", np.greater_equal, (), inequality, keeps_integers=True, gives=BOOL, traits=Trait.KINK

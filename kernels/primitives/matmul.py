@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 
 from crossplace.kernels.budget.rules import reductions as rules
-from crossplace.kernels.dtypes import FLOAT
+from crossplace.kernels.dtypes import FLOAT, keep_bits
 from crossplace.kernels.emulate import Device
 from crossplace.kernels.errors import Refused
 from crossplace.kernels.graph import Array, Node, Primitive, Trait, as_node, make
@@ -15,16 +15,21 @@ from crossplace.kernels.primitives.shapes import reshape
 from crossplace.kernels.summation import tiled_matmul
 
 Multiply = Callable[[Array, Array], Array]
+_MOST_ROUNDINGS = 2**20
 
 
 def product(
-    name: str, compute: Callable[..., Array], vjps: tuple[Callable[..., Array], ...], depth: Callable[[Node], int]
+    name: str,
+    compute: Callable[..., Array],
+    vjps: tuple[Callable[..., Array], ...],
+    depth: Callable[[Node], int],
+    traits: Trait = Trait.NONE,
 ) -> Primitive:
     """A primitive whose every result sums up to `depth` products of an element of each argument.
 
     `compute` takes `multiply`, the matrix product to do it with.
     """
-    traits = Trait.SUM | Trait.MATMUL
+    traits |= Trait.SUM | Trait.MATMUL
     return Primitive(name, compute, vjps, rules.product, emulate=_emulate, traits=traits, depth=depth)
 
 
@@ -35,9 +40,18 @@ def _emulate(node: Node, args: list[Array], device: Device) -> Array:
         if not arithmetic.serial_in or not a.shape[-1]:
             return tiled_matmul(a, b, 4 * arithmetic.tile)
         running: Array = 0
-        for k in range(a.shape[-1]):
-            running = (running + a[..., :, k, None] * b[..., k, None, :]).astype(arithmetic.serial_in.numpy)
-        return running.astype(a.dtype)
+        depth, bits = a.shape[-1], arithmetic.serial_in.bits
+        parts = min(arithmetic.partial_sums or depth, depth)
+        # Where that is slow, one rounding to a bit fewer stands for four, which have the same variance.
+        while arithmetic.partial_sums and parts * node.size > _MOST_ROUNDINGS and parts >= 8:
+            parts, bits = -(-parts // 4), bits - 1
+        run = -(-depth // parts)
+        for k in range(0, depth, run):
+            left, right = a[..., k : k + run], b[..., k : k + run, :]
+            running = running + (left * right if run == 1 else left @ right)
+            running = running if bits == arithmetic.serial_in.bits else keep_bits(running, max(bits, 1))
+            running = running.astype(arithmetic.serial_in.numpy).astype(a.dtype)
+        return running
 
     operands = map(arithmetic.operands, args) if arithmetic.operands else args
     return device.rounded(node, node.primitive.compute(*operands, **node.params, multiply=multiply))

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
-from functools import partial
+from typing import Any
 
 import numpy as np
 
 from crossplace.kernels.budget.rules.discontinuities import maximum, share_of_maximum
 from crossplace.kernels.budget.rules.reductions import Summed
 from crossplace.kernels.dtypes import FLOAT
-from crossplace.kernels.emulate import Device
+from crossplace.kernels.emulate import Device, exactly
 from crossplace.kernels.graph import Array, Node, Primitive, Shape, Trait, make
 from crossplace.kernels.primitives.elementwise import as_float
 from crossplace.kernels.primitives.shapes import broadcast, reshape
 from crossplace.kernels.summation import largest_over, reduced, terms_first, tiled_cumsum, tiled_sum
+
+_MOST_PASSES = 16  # over the terms, for a sum that can only be split by masking them
 
 
 def summing(
@@ -27,22 +30,42 @@ def summing(
 ) -> Primitive:
     """A primitive whose every result is the plain sum of some elements of its first argument.
 
-    `compute` takes `tile`, the most terms that it adds in a row. `serially` adds all in a row, in the terms' dtype,
-    where `compute` with one long tile would not.
+    `compute` takes `tile`, the most terms that it adds in a row. `serially` adds in a row, in a given dtype, where
+    `compute` with one long tile would not.
     """
 
     def emulate(node: Node, args: list[Array], device: Device) -> Array:
         arithmetic, (terms, *indices) = device.arithmetic, args
         if not arithmetic.serial_in or not terms.size:
             return device.rounded(node, compute(*args, **node.params, tile=arithmetic.tile))
-        add = serially or partial(compute, tile=terms.size)
-        return device.rounded(node, add(terms.astype(arithmetic.serial_in.numpy), *indices, **node.params))
+        held, parts = arithmetic.serial_in.numpy, arithmetic.partial_sums
+        if serially:
+            return device.rounded(node, serially(terms, held, parts, **node.params))
+        if not parts or parts > _MOST_PASSES:
+            return device.rounded(node, compute(terms.astype(held), *indices, **node.params, tile=terms.size))
+        share = np.random.default_rng(0).integers(parts, size=terms.shape)
+        sums = [compute(np.where(share == part, terms, 0), *indices, **node.params) for part in range(parts)]
+        return device.rounded(node, np.add.accumulate(np.stack(sums).astype(held))[-1])
 
     return Primitive(name, compute, (vjp,), budget, emulate=emulate, fuses=fuses, traits=Trait.SUM)
 
 
-def _sum_serially(x: Array, axes: tuple[int, ...]) -> Array:
-    return np.add.accumulate(terms_first(x, axes))[-1].reshape(reduced(x.shape, axes))
+def _sum_serially(x: Array, held: np.dtype[Any], parts: int, axes: tuple[int, ...]) -> Array:
+    terms = terms_first(x, axes)
+    if 0 < parts < len(terms):
+        terms = np.add.reduceat(terms, np.arange(parts) * len(terms) // parts)
+    return np.add.accumulate(terms.astype(held))[-1].reshape(reduced(x.shape, axes))
+
+
+def _cumsum_serially(x: Array, held: np.dtype[Any], parts: int, axis: int) -> Array:
+    """Each part is scanned exactly, and the total of those before it is added."""
+    n = x.shape[axis]
+    if not 0 < parts < n:
+        return np.add.accumulate(x.astype(held), axis)
+    scans = [np.cumsum(part, axis) for part in np.array_split(x, parts, axis)]
+    for before, scan in itertools.pairwise(scans):
+        scan += np.take(before, [-1], axis).astype(held).astype(x.dtype)
+    return np.concatenate(scans, axis).astype(held)
 
 
 def _peak_of_sum(x: Array, axes: tuple[int, ...]) -> Array:
@@ -74,7 +97,7 @@ CUMSUM = summing(
     tiled_cumsum,
     lambda g, y, x, axis: _flip(cumsum(_flip(g, axis), axis), axis),
     Summed(peak=lambda x, axis: np.abs(np.cumsum(x, axis)).max(axis, keepdims=True)),
-    np.add.accumulate,
+    _cumsum_serially,
 )
 SHARE_OF_MAX = Primitive("share_of_max", _share_of_max, (), share_of_maximum, fuses=True, traits=Trait.KINK)
 MAX = Primitive(
@@ -82,6 +105,7 @@ MAX = Primitive(
     lambda x, axes, first: largest_over(x, axes),
     (lambda g, y, x, **params: g * make(SHARE_OF_MAX, [x], x.shape, FLOAT, **params),),
     maximum,
+    emulate=exactly,
     fuses=True,
 )
 

@@ -6,11 +6,14 @@ import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from crossplace.kernels.case import Case
 from crossplace.kernels.graph import Array
 from crossplace.service.check.plan import Plan
 from crossplace.service.check.runner import Runner
 from crossplace.service.comparator import baselines
+from crossplace.service.comparator.confirmation import Prober
 from crossplace.service.comparator.determinism import with_differences, worst_of_each
 from crossplace.service.comparator.errors import gap
 from crossplace.service.comparator.oracle import Oracle
@@ -58,6 +61,8 @@ def results_of(
 ) -> list[Result]:
     """Give the worst result for each tensor, over a place's runs of one case."""
     case, (first, *later) = judge.oracle.case, runs
+    if not first.description.partial:
+        judge = Judge(judge.oracle, judge.criteria, Prober(case, lambda probe: runner.run_all(place, [probe])[0]))
     if case.program.opaque:
         judge = Judge(SelfReference(case, first), judge.criteria)
         baselines_by_tensor = baselines.from_differences(judge, place, first, runner.run_all)
@@ -92,6 +97,8 @@ def judge_runs(judge: Judge, runs: Mapping[str, Sequence[Outcome]], runner: Runn
         expected = {} if case.program.opaque else judge.oracle.expected
         tensors["reference"] = case.arrays() | {name: value for name, (value, _) in expected.items()}
         tensors["budget"] = {name: budget for name, (_, budget) in expected.items()}
+        for oracle, name in itertools.product(judge.oracle.other_conventions if expected else (), expected):
+            tensors["budget"][name] = np.where(judge.oracle.differs_from(oracle, name), np.nan, tensors["budget"][name])
     return CheckResult(results, _diffs(judge, outcomes), tensors)
 
 

@@ -56,7 +56,10 @@ def from_differences(judge: Judge, place: str, outcome: Outcome, run_all: RunAll
         claims = {
             name: judge.tensor_of(name, outcome) for name in derivative.results if name not in judge.criteria.ignored
         }
-        if all(claimed is None for claimed in claims.values()) or oracle.has_nan:
+        if all(claimed is None for claimed in claims.values()):
+            continue
+        if oracle.has_nan:
+            found |= dict.fromkeys(claims, "no differences are taken when an input holds NaN")
             continue
         rounding = {name: oracle.expected[name].budget for name in derivative.cotangents.values()}
         differences = Differences(oracle.case, order, partial(_results, run_all, source), rounding, step)

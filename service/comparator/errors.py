@@ -2,15 +2,31 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from crossplace.kernels.budget.precision import strict
 from crossplace.kernels.caching import cached_property
-from crossplace.kernels.dtypes import DType
+from crossplace.kernels.dtypes import FLOAT64, DType
 from crossplace.kernels.graph import Array
 from crossplace.service.comparator.criteria import FixedRule
 from crossplace.service.schemas.report import Worst
+
+
+class ErrorStats(NamedTuple):
+    """The fields of a result that measure its error."""
+
+    budget_ratio: float
+    max_absolute_error: float
+    max_relative_error: float
+    norm_error: float
+    gain: float | None
+    blind: bool
+    worst: Worst | None
+    unjudged: int = 0
 
 
 def peak(x: Array) -> float:
@@ -91,6 +107,11 @@ class Measure:
     def ratio(self) -> float:
         return peak(self.ratios)
 
+    @property
+    def typical_ratio(self) -> float:
+        """The root mean square of the ratios. Unlike a norm, it weighs small elements as much as large ones."""
+        return float(np.sqrt(np.mean(np.square(self.ratios))))
+
     @cached_property
     def zero_ratio(self) -> float:
         """The ratio that an all-zero result would get."""
@@ -100,11 +121,46 @@ class Measure:
 
     @property
     def blind(self) -> bool:
-        return self.zero_ratio <= 1 and bool(self.want.any())
+        """Whether all zeros would pass, although the answer is not zero."""
+        if self.zero_ratio > 1 or self.dtype.is_integer:
+            return self.zero_ratio <= 1 and bool(self.want.any())
+        # The reference has rounding errors of its own, and the dtype holds a small enough answer as zero.
+        noise = np.nan_to_num(self.budget, posinf=0.0) * FLOAT64.unit / strict(self.dtype).unit
+        return bool((~(np.abs(self.want) <= np.maximum(noise, self.dtype.smallest / 2))).any())
+
+    @cached_property
+    def _counted(self) -> tuple[Array, float, Array]:
+        """The elements that count toward a norm, a scale that keeps their squares in range, and the scaled values."""
+        counted = np.True_ if self._ordinary else ~self.unjudged & (np.abs(self.want) <= self._largest)
+        want = np.where(counted, self.want, 0.0)
+        scale = peak(np.abs(want)) or 1.0
+        return counted, scale, want / scale
 
     @property
-    def count_unjudged(self) -> int:
-        return int(self.unjudged.sum())
+    def _largest(self) -> float:
+        return math.inf if self.dtype.is_integer else self.dtype.largest
+
+    def share_of_norm(self, error: Array) -> float:
+        """The norm of an error over that of the reference."""
+        _, scale, want = self._counted
+        size = float(np.linalg.norm(np.ravel(np.where(self.unjudged | np.isnan(error), 0.0, error / scale))))
+        return float(size / np.linalg.norm(np.ravel(want))) if size else 0.0
+
+    @cached_property
+    def norm_error(self) -> float:
+        return self.share_of_norm(self.error)
+
+    @cached_property
+    def gain(self) -> float | None:
+        """The factor that best fits the result to the reference, over their finite elements. None if that is zero."""
+        counted, scale, want = self._counted
+        error = np.where(counted & np.isfinite(self.got), self.got.astype(np.float64) - self.want, 0.0) / scale
+        return 1 + float(np.sum(error * want) / energy) if (energy := np.sum(want * want)) else None
+
+    @property
+    def stats(self) -> ErrorStats:
+        errors = self.max_absolute_error, self.max_relative_error, self.norm_error
+        return ErrorStats(self.ratio, *errors, self.gain, self.blind, self.worst, int(self.unjudged.sum()))
 
     @property
     def max_absolute_error(self) -> float:

@@ -9,12 +9,20 @@ from typing import Any
 import numpy as np
 
 from crossplace.kernels.graph import Array
+from crossplace.service.comparator.causes import CauseSearch, Explanation
+from crossplace.service.comparator.confirmation import Prober
 from crossplace.service.comparator.criteria import Criteria
-from crossplace.service.comparator.diagnosis import diagnose
+from crossplace.service.comparator.diagnosis import diagnose, percent
 from crossplace.service.comparator.errors import Measure, distance, obeys, peak
-from crossplace.service.comparator.oracle import Explanation, Oracle
+from crossplace.service.comparator.oracle import Oracle
+from crossplace.service.comparator.outcomes import tensor_of
+from crossplace.service.comparator.tensor_figures import Anomaly
 from crossplace.service.schemas.report import Result, Verdict, diagnosis_of
 from crossplace.workers.place import Outcome
+
+_BLIND = "blind: rounding could hide any error here, and all zeros would do as well"
+_NO_BUDGET = "no element has a finite budget: intermediates overflow or lose all digits"
+_ALL_FROM_NAN = "every element of this gradient depends on a NaN in the inputs"
 
 
 @dataclass(frozen=True)
@@ -33,38 +41,56 @@ class Baseline:
 class Judge:
     oracle: Oracle
     criteria: Criteria = field(default_factory=Criteria)
+    prober: Prober | None = None  # to confirm a cause on a live place
 
     def results(
         self, place: str, outcome: Outcome, baselines: Mapping[str, Baseline | str] | None = None
     ) -> Iterator[Result]:
         """A baseline that is a string says why there is none."""
-        about = outcome.description
+        about, (judge, convention) = outcome.description, self._by_convention(outcome)
         for name, order in self.oracle.case.traced.order_of.items():
             required, absent = place in self.criteria.require, about.partial and name not in outcome.tensors
             if name in self.criteria.ignored or (absent and not required):
                 continue
             with np.errstate(all="ignore"):
-                found = self._tensor(name, order, outcome, (baselines or {}).get(name))
+                found = judge._tensor(name, order, outcome, (baselines or {}).get(name))
             if absent:
                 found = _verdict("skipped", None, "it is not among the recorded results")
+            elif convention and not order and found["verdict"] != "error":
+                found["detail"] = _joined(found["detail"], convention)
             if required and (absent or order in outcome.skipped):  # what the judge leaves out is not the place's lack
                 found |= {"verdict": "error", "cause": "required", "detail": f"required, but {found['detail']}"}
             yield Result(place=place, emulated=about.emulated, order=order, tensor=name, ran=about.ran, **found)
 
     def tensor_of(self, name: str, outcome: Outcome) -> Array:
-        """What the place gave, with zeros for a gradient left out; None if it gave nothing of the right form."""
-        case = self.oracle.case
-        order, shape = case.traced.order_of[name], case.traced.results[name].shape
-        if order in outcome.skipped or order in outcome.errors:
-            return None
-        got = outcome.tensors.get(name)
-        if got is None and name in case.traced.gradients and not outcome.description.partial:
-            return np.zeros(shape, case.dtype.numpy)
-        return got if got is not None and got.shape == shape and got.dtype == case.dtype_of(name).numpy else None
+        return tensor_of(self.oracle.case, name, outcome)
 
     def explanation(self, name: str, outcome: Outcome, measure: Measure) -> Explanation | None:
-        favoured = {*self.criteria.allow, outcome.description.relaxation or ""}
-        return self.oracle.explain(name, measure, favoured) if measure.ratio > 1 else None
+        """The cheaper arithmetic behind a result that a careful kernel would not give."""
+        if self.oracle.case.program.opaque or self.oracle.passes(name, measure.got):
+            return None
+        return self._search(name, outcome, measure).explanation()
+
+    def _search(self, name: str, outcome: Outcome, measure: Measure) -> CauseSearch:
+        return CauseSearch(self.oracle, name, measure, outcome, self.criteria.allow, self.prober)
+
+    def _by_convention(self, outcome: Outcome) -> tuple[Judge, str]:
+        """The judge for the convention that the forward results follow best, and its words if it matters here."""
+        traced = self.oracle.case.traced
+        given = {name: self.tensor_of(name, outcome) for name in traced.derivatives[0].results if traced.conventions}
+        given = {name: got for name, got in given.items() if got is not None}
+        if not given or not self.oracle.other_conventions:
+            return self, ""
+
+        def misplaced_nans(oracle: Oracle) -> int:
+            return sum(
+                int(np.sum(np.isnan(got) != np.isnan(oracle.expected[name].value))) for name, got in given.items()
+            )
+
+        oracle = min([self.oracle, *self.oracle.other_conventions], key=misplaced_nans)
+        followed = oracle.case.program.conventions
+        words = _joined(*(convention.words(convention in followed) for convention in sorted(traced.conventions)))
+        return Judge(oracle, self.criteria, self.prober and self.prober.under(followed)), words
 
     def _tensor(self, name: str, order: int, outcome: Outcome, baseline: Baseline | str | None) -> dict[str, Any]:
         if order in outcome.errors:
@@ -76,14 +102,12 @@ class Judge:
         got = self.tensor_of(name, outcome)
         if got is None:
             return self._malformed(name, outcome.tensors.get(name))
-        if self.oracle.has_nan and name in self.oracle.case.traced.gradients:
-            found = _verdict("skipped", None, "gradients are not judged when an input holds NaN") | {
-                "unjudged": got.size
-            }
-        elif isinstance(baseline, str):
+        if isinstance(baseline, str):
             found = _verdict("skipped", None, baseline)
         else:
             found = self._values(name, got, outcome, baseline)
+        if found["verdict"] == "pass" and found["blind"] and not self.criteria.rule:
+            found |= _verdict("skipped", None, _joined(_BLIND, found["detail"]))
         if order in outcome.overwritten and not self.criteria.in_place:
             detail = f"the kernel overwrote its input {', '.join(outcome.overwritten[order])}"
             found |= _verdict("fail", "overwritten_input", detail)
@@ -98,21 +122,17 @@ class Judge:
         return _verdict("fail", "wrong_dtype", f"the dtype is {got.dtype.name}, but should be {case.dtype_of(name)}")
 
     def _values(self, name: str, got: Array, outcome: Outcome, baseline: Baseline | None) -> dict[str, Any]:
-        quick = None if baseline or self.criteria.rule else self.oracle.figures(name, got)
-        if quick and quick.budget_ratio <= 1:
+        quick = None if baseline or self.criteria.rule else self.oracle.quick_stats(name, got)
+        if quick and quick.budget_ratio <= 1 and not quick.blind and not self.oracle.anomalies(name, got):
             return quick._asdict() | _verdict("pass", None, "")
-        own = self.oracle.measure(name, got)
-        measure = own
+        own = measure = self.oracle.measure(name, got)
         if baseline:
             measure = self.oracle.measure(name, got, baseline.value, own.budget + baseline.budget)
-        found: dict[str, Any] = {
-            "max_relative_error": measure.max_relative_error,
-            "max_absolute_error": measure.max_absolute_error,
-            "budget_ratio": measure.ratio,
-            "blind": measure.blind if baseline is None or baseline.blind is None else baseline.blind,
-            "unjudged": measure.count_unjudged,
-            "worst": measure.worst,
-        }
+        found = measure.stats._asdict()
+        if baseline and baseline.blind is not None:
+            found["blind"] = baseline.blind
+        elif found["blind"]:
+            found["blind"] = not self._anomalies(name, np.zeros_like(got), baseline)
         if rule := self.criteria.rule:
             holds = obeys(rule, got, measure.want, measure.dtype)
             found |= _verdict(
@@ -120,16 +140,14 @@ class Judge:
             )
             found["blind"] = bool(measure.want.any()) and obeys(rule, np.zeros_like(got), measure.want, measure.dtype)
         elif got.size and found["unjudged"] == got.size:
-            found |= _verdict(
-                "skipped", None, "no element has a finite budget: intermediates overflow or lose all digits"
-            )
-            found["blind"] = False
-        elif measure.ratio <= 1:
+            why = _ALL_FROM_NAN if self.oracle.has_nan and measure.gradient else _NO_BUDGET
+            found |= _verdict("skipped", None, why) | {"blind": False}
+        elif measure.ratio <= 1 and not self._anomalies(name, got, baseline):
             found |= _verdict("pass", None, "")
         else:
             found |= self._missed(name, outcome, own, measure, baseline)
         if baseline:
-            found["detail"] = "; ".join(filter(None, [found["detail"], baseline.words]))
+            found["detail"] = _joined(found["detail"], baseline.words)
             if baseline.place:
                 theirs = peak(distance(baseline.value, own.want, own.dtype)[~np.broadcast_to(own.unjudged, got.shape)])
                 mine = own.max_absolute_error
@@ -138,29 +156,61 @@ class Judge:
                 )
         return found
 
+    def _anomalies(self, name: str, got: Array, baseline: Baseline | None) -> list[Anomaly]:
+        if baseline is None:
+            return self.oracle.anomalies(name, got)
+        if not baseline.place or baseline.explanation:
+            return []
+        # Each of the two places may have made half of the difference.
+        return self.oracle.anomalies(name, self.oracle.expected[name].value + (got - baseline.value) / 2)
+
     def _missed(
         self, name: str, outcome: Outcome, own: Measure, measure: Measure, baseline: Baseline | None
     ) -> dict[str, Any]:
-        explanation = self.explanation(name, outcome, own)
-        budget = explanation.budget if explanation else own.budget
+        search = self._search(name, outcome, own)
+        explanation = self.explanation(name, outcome, own) if baseline else search.explanation()
         if baseline:
+            budget = explanation.budget if explanation else own.budget
             budget = budget + (baseline.explanation.budget if baseline.explanation else baseline.budget)
-            explanation = explanation or baseline.explanation
-        wide = self.oracle.measure(name, measure.got, measure.want, budget)
-        if explanation and wide.ratio <= 1:
-            allowed = explanation.cause in self.criteria.allow
-            blind = measure.blind or (
-                wide.blind and all(relaxation.explains_zero for relaxation in explanation.relaxations)
-            )
-            return _verdict("pass" if allowed else "warn", explanation.cause, str(explanation)) | {"blind": blind}
-        wrong = int((measure.ratios > 1).sum())
-        detail = f"{wrong:,} of {measure.got.size:,} elements {'is' if wrong == 1 else 'are'} wrong beyond any rounding"
-        patterns = diagnose(measure, self.oracle.case, name)
-        diagnosis = diagnosis_of(patterns)
+            if self.oracle.measure(name, measure.got, measure.want, budget).ratio > 1:
+                explanation = None
+            else:
+                explanation = explanation or baseline.explanation
+        if explanation and explanation.cause in self.criteria.allow:
+            return _explained("pass", explanation, str(explanation))
+        if explanation and not explanation.inexcusable:
+            return _explained("warn", explanation, str(explanation))
+
+        anomalies = self._anomalies(name, measure.got, baseline)
+        patterns = diagnose(measure, self.oracle, name, anomalies)
+        found = {"diagnosis": (diagnosis := diagnosis_of(patterns)), "patterns": patterns}
+        if explanation:
+            detail = _seen(f"{_how_far(measure)}, where a careful kernel is accurate", diagnosis)
+            return found | _explained("fail", explanation, f"{detail}; {explanation}, but no cause excuses so much")
+        if wrong := int((measure.ratios > 1).sum()):
+            detail = f"{wrong:,} of {measure.got.size:,} elements {'is' if wrong == 1 else 'are'} wrong"
+        else:
+            detail = "each element is within its budget, but together they are wrong"
+        refuted = (f"it is not {relaxation.name}, since {why}" for relaxation, why in search.refuted.items())
         cause = "not_finite" if np.isinf(measure.max_absolute_error) else "wrong_value"
-        detail += f": {diagnosis}" if diagnosis else ""
-        return _verdict("fail", cause, detail) | {"diagnosis": diagnosis, "patterns": patterns}
+        return found | _verdict("fail", cause, _joined(_seen(f"{detail} beyond any rounding", diagnosis), *refuted))
 
 
 def _verdict(verdict: Verdict, cause: str | None, detail: str) -> dict[str, Any]:
     return {"verdict": verdict, "cause": cause, "detail": detail}
+
+
+def _explained(verdict: Verdict, explanation: Explanation, detail: str) -> dict[str, Any]:
+    return _verdict(verdict, explanation.cause, detail) | {"confirmed": bool(explanation.evidence.confirmed)}
+
+
+def _how_far(measure: Measure) -> str:
+    return f"off by {percent(measure.norm_error)} in norm" if np.isfinite(measure.norm_error) else "not finite"
+
+
+def _seen(detail: str, diagnosis: str | None) -> str:
+    return f"{detail}: {diagnosis}" if diagnosis else detail
+
+
+def _joined(*parts: str) -> str:
+    return "; ".join(filter(None, parts))

@@ -38,6 +38,7 @@ templates.globals.update(link=link, charts=charts, meanings=text.MEANINGS, BAD=B
 templates.filters.update(
     figure=text.figure,
     notes=text.notes,
+    overall=text.overall,
     reason=text.reason,
     prose=prose,
     budgets=text.budgets,

@@ -74,7 +74,7 @@ class Tally:
             self._worst[key] = rank
             cell.verdict, cell.cause, cell.detail = result.verdict, result.cause, result.detail
         cell.counts[result.verdict] = cell.counts.get(result.verdict, 0) + 1
-        cell.blind += result.blind and result.verdict == "pass"
+        cell.blind += result.blind and result.verdict in ("pass", "skipped")
         if result.budget_ratio is not None:
             cell.budget_ratio = max(ratio, cell.budget_ratio or 0.0)
 

@@ -29,6 +29,8 @@ def pytest_file(plan: Plan, result: Result, kernel_file: str | None) -> str:
     about = f"FOUND = {f'{plan.op} on {result.place}, {plan.dtype}, {result.tensor}: {result.detail}'!r}\n"
     simple = bool(case.program.single and not case.program.opaque and plan.job.steps == 1 and result.tensor)
     simple = simple and plan.criteria.against == "reference" and not plan.criteria.rule and result.cause != "hang"
+    # The standalone file compares element by element, under the formula's own convention.
+    simple = simple and (result.budget_ratio is None or result.budget_ratio > 1) and not case.traced.conventions
     if not (
         simple and kernel_file and kernel_file.lower().endswith(".py") and result.ran.get("arrays", "numpy") == "numpy"
     ):
@@ -42,7 +44,7 @@ def pytest_file(plan: Plan, result: Result, kernel_file: str | None) -> str:
     earlier += [_call(case, order) for order in range(result.order)]
     want, budget = Oracle(case).expected[result.tensor]
     if result.tensor in case.traced.gradients:
-        budget = np.where(np.isnan(want) | Oracle(case).has_nan, np.nan, budget)
+        budget = np.where(np.isnan(want), np.nan, budget)
     lines = [
         f"{about}KERNEL_FILE = {kernel_file!r}",
         f"EARLIER = [{''.join(f'{_NEXT}{call},' for call in earlier)}\n]" if earlier else "EARLIER = []",

@@ -21,13 +21,13 @@ def reason(found: Result | Cell | Finding) -> str:
 def notes(result: Result) -> str:
     """Say why the verdict is what it is, and how far to trust it."""
     parts = [reason(result)]
-    if result.verdict == "fail" and (worst := result.worst):
+    if result.verdict == "fail" and (worst := result.worst) and not (result.budget_ratio or 2) <= 1:
         parts.append(f"at {worst.index} got {worst.got:.9g}, want {worst.want:.9g} ± {worst.budget:.2g}")
     if result.step is not None and result.verdict != "skipped":
         parts.append(f"worst at step {result.step}")
     if result.nearer:
         parts.append(f"{result.nearer} is nearer the reference")
-    if result.blind:
+    if result.blind and result.verdict != "skipped":
         parts.append("blind: all zeros would do as well")
     if result.unjudged:
         parts.append(f"{result.unjudged:,} unjudged")
@@ -35,12 +35,20 @@ def notes(result: Result) -> str:
 
 
 MEANINGS = {
-    "pass": "Every element is within the rounding error of a careful kernel.",
+    "pass": "Each element, and the tensor as a whole, is within the rounding error of a careful kernel.",
     "warn": "Less accurate than a careful kernel, for a known cause.",
-    "fail": "No rounding explains the result.",
+    "fail": "No rounding explains the result, or it is too far off to excuse.",
     "error": "The place raised, crashed or hung.",
     "skipped": "Nothing was judged.",
 }
+
+
+def overall(result: Result) -> str:
+    """Describe the error of the whole tensor."""
+    if not result.norm_error:
+        return ""
+    gain = "" if result.gain is None else f", gain {result.gain:.5g}"
+    return f"norm error {result.norm_error:.2g}{gain}"
 
 
 def budgets(ratio: float | None) -> str:

@@ -57,12 +57,15 @@ class Result(BaseModel):
     tensor: str
     verdict: Verdict
     cause: str | None = None
+    confirmed: bool | None = None  # of a cheaper arithmetic as the cause: whether it was shown, or only fits
     detail: str = ""
     diagnosis: str | None = None  # of a fail: what the wrong elements have in common
     patterns: list[Pattern] = []  # the parts of the diagnosis
     failed_to_start: bool = False  # of an error: the place never ran
     max_relative_error: Number | None = None
     max_absolute_error: Number | None = None
+    norm_error: Number | None = None  # the norm of the error over the norm of the reference
+    gain: Number | None = None  # the factor that best fits the result to the reference
     budget_ratio: Number | None = None
     blind: bool = False
     unjudged: int = 0

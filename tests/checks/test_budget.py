@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
+from scipy import fft
 
 from crossplace.kernels.budget.relaxations import causes
 from crossplace.kernels.catalogue import built_in
@@ -101,9 +102,23 @@ def flushed(x):
 
 
 def half_rms_norm():
-    x, scale = uniform(4, 8, dtype=np.float16) * np.float16([[1], [1], [1], [1000]]), np.ones(8, np.float16)
+    """The squares of one row in 400 overflow."""
+    x, scale = uniform(400, 8, dtype=np.float16), np.ones(8, np.float16)
+    x[-1] *= 1000
     job, out = unary("rms_norm", x, lambda x: x / np.sqrt((x * x).mean(-1, keepdims=True) + np.float16(1e-5)))
     return job | {"inputs": {"x": x, "scale": scale}}, out
+
+
+def cut_to_bfloat16(x):
+    return (x.view("u4") & 0xFFFF0000).view(F).astype(bfloat16)
+
+
+def convolution_by_fft():
+    """Every element errs with the largest pixel."""
+    x, weight = uniform(1, 1, 16, 16), uniform(1, 1, 3, 3)
+    x[..., 0, 0] = 300
+    out = fft.irfft2(fft.rfft2(x) * fft.rfft2(weight, (16, 16)).conj())[..., :14, :14]
+    return {"op": "conv2d", "inputs": {"x": x, "weight": weight}}, {"out": out}
 
 
 RELAXATIONS = {
@@ -119,7 +134,9 @@ RELAXATIONS = {
     ),
     "float32_inside": lambda: unary("tanh", uniform(99, dtype=float), lambda x: np.tanh(F(x)).astype(float)),
     "storage_range": half_rms_norm,
-    "storage_sum": lambda: unary("sum", uniform(5000, low=0, dtype=bfloat16), serial),
+    "storage_sum": lambda: unary("sum", uniform(40, 300, dtype=bfloat16), serial, attrs={"axis": -1}),
+    "truncation": lambda: unary("square", uniform(999, dtype=bfloat16), lambda x: cut_to_bfloat16(F(x) * F(x))),
+    "fast_convolution": convolution_by_fft,
     "int31": lambda: product_of(lambda x: quantised(x, 2**30 - 1), outlier=1e5),
     "int16": lambda: product_of(lambda x: quantised(x, 32767)),
     "tf32": lambda: product_of(lambda x: (x.view("u4") & 0xFFFFE000).view(F)),
@@ -133,7 +150,7 @@ def test_no_cause_is_left_out():
 
 
 @pytest.mark.parametrize("cause", RELAXATIONS)
-def test_an_relaxation_is_a_warning_that_names_it(check, cause):
+def test_a_relaxation_is_a_warning_that_names_it(check, cause):
     job, tensors = RELAXATIONS[cause]()
     (warned,) = check.recorded(tensors, **job).values()
     assert (warned.verdict, warned.cause) == ("warn", cause), warned
@@ -142,7 +159,7 @@ def test_an_relaxation_is_a_warning_that_names_it(check, cause):
 
 
 @pytest.mark.parametrize("cause", RELAXATIONS)
-def test_an_relaxation_does_not_excuse_a_wrong_sign(check, cause):
+def test_a_relaxation_does_not_excuse_a_wrong_sign(check, cause):
     job, tensors = RELAXATIONS[cause]()
     (result,) = check.recorded({name: np.negative(value).tolist() for name, value in tensors.items()}, **job).values()
     assert result.verdict == "fail", result

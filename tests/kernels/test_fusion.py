@@ -10,7 +10,7 @@ from crossplace.kernels.catalogue import built_in
 from crossplace.kernels.dtypes import FLOAT32
 from crossplace.kernels.fusion import cpu, cuda
 from crossplace.service.comparator.errors import Measure
-from crossplace.service.comparator.figures import figures
+from crossplace.service.comparator.quick_stats import quick_stats
 from crossplace.workers.native.build import find_compiler
 from crossplace.workers.native.sources import CUDA
 from crossplace.workers.place import Unavailable
@@ -70,11 +70,11 @@ def test_the_quick_figures_are_the_measured_ones(size, at):
     want = np.random.default_rng(1).uniform(-1, 1, size)
     got, budget = want.astype(np.float32), np.full(size, 1e-6)
     got[at] += 3e-6
-    found, measure = figures(got, Expected(want, budget), FLOAT32), Measure(got, want, budget, FLOAT32)
+    found, measure = quick_stats(got, Expected(want, budget), FLOAT32), Measure(got, want, budget, FLOAT32)
     assert found.worst.index == [at % size] and found.budget_ratio == pytest.approx(3, abs=0.1)
-    assert found == (measure.ratio, measure.max_absolute_error, measure.max_relative_error, False, measure.worst)
+    assert found[:5] == pytest.approx(measure.stats[:5], rel=1e-12) and found[5:] == measure.stats[5:]
     got[at] = np.nan
-    assert figures(got, Expected(want, budget), FLOAT32) is None
+    assert quick_stats(got, Expected(want, budget), FLOAT32) is None
 
 
 @pytest.mark.parametrize("op", ["softmax", "layer_norm", "gelu"])

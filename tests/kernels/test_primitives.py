@@ -106,6 +106,7 @@ TABLE = {
         lambda x: x[PIXELS].reshape(2, 4) @ x[1:5],
     ),
     "store": (annotations.store, lambda x: x),
+    "either": (lambda x: annotations.either(x * x * x, x**3), mapped(lambda x: x * x * x)),
     "custom_vjp": (
         lambda x: annotations.custom_vjp(np.exp(x * x), x, lambda g: g * 2 * x * np.exp(x * x)),
         mapped(lambda x: mpmath.exp(x * x)),

@@ -68,7 +68,8 @@ def test_fixed_point_truncates_its_inputs_and_each_product(check, bits):
     checked = check(op="multiply", inputs={"x": x, "y": y}, dtype="float64", order=0, places=[place])
     want = [int(np.floor(a * 2**bits)) * int(np.floor(b * 2**bits)) >> bits for a, b in zip(x, y)]
     assert (checked.tensors[place]["out"] * 2**bits).tolist() == want
-    assert [(r.verdict, r.cause) for r in checked.results] == [("warn", f"fixed{bits}")]
+    # Products near 2⁻¹⁸ keep no digit at all in 16 fraction bits.
+    assert [(r.verdict, r.cause) for r in checked.results] == [("warn" if bits == 32 else "fail", f"fixed{bits}")]
 
 
 def test_fixed_point_skips_what_it_cannot_hold(check):

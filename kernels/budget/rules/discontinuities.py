@@ -45,20 +45,28 @@ def choose(node: Node, args: list[Uncertain], precision: Precision) -> Uncertain
             return None
         return np.where(condition.value, 0.0 if first is None else first, 0.0 if second is None else second)
 
-    systematic = picked(a.systematic, b.systematic)
+    value, systematic = picked(a.value, b.value), picked(a.systematic, b.systematic)
     if condition.systematic is not None:
+        unsure = condition.systematic > 0
         other = added([_JUMP * np.abs(a.value - b.value), picked(b.error, a.error)])
-        systematic = added([systematic, np.where(condition.systematic > 0, other, 0.0)])
+        systematic = added([systematic, np.where(unsure, other, 0.0)])
+        if precision.any_subgradient:
+            middle, reach = _hull(a, b)
+            between = unsure & np.isfinite(middle)
+            value, systematic = np.where(between, middle, value), np.where(between, reach / SIGMAS, systematic)
     correlated = {
         source: picked(a.correlated.get(source), b.correlated.get(source)) for source in a.correlated | b.correlated
     }
-    return Uncertain(
-        picked(a.value, b.value),
-        picked(a.independent, b.independent),
-        systematic,
-        correlated,
-        a.has_nonfinite or b.has_nonfinite,
-    )
+    worst = picked(a.worst, b.worst) if condition.systematic is None and a.bounded and b.bounded else None
+    has_nonfinite = a.has_nonfinite or b.has_nonfinite
+    return Uncertain(value, picked(a.independent, b.independent), systematic, correlated, has_nonfinite, worst)
+
+
+def _hull(a: Uncertain, b: Uncertain) -> tuple[Array, Array]:
+    """The middle and half the width of the interval that holds both values, with their budgets."""
+    first, second = (0.0 if x.exact else SIGMAS * x.error for x in (a, b))
+    low, high = np.minimum(a.value - first, b.value - second), np.maximum(a.value + first, b.value + second)
+    return (low + high) / 2, (high - low) / 2
 
 
 def _below_top(node: Node, x: Uncertain) -> tuple[Array, Array, Array]:
@@ -86,4 +94,6 @@ def share_of_maximum(node: Node, args: list[Uncertain], precision: Precision) ->
         reach = SIGMAS * (x.error + error)
         near = near | (~(gap > reach) & (reach != 0))
     tied = near & (near.sum(node.params["axes"], keepdims=True) > 1)
+    if precision.any_subgradient:  # Any share from 0 to 1.
+        return Uncertain(np.where(tied, 0.5, value), None, np.where(tied, 0.5 / SIGMAS, 0.0), {}, x.has_nonfinite)
     return Uncertain(value, systematic=np.where(tied, _JUMP, 0.0), has_nonfinite=x.has_nonfinite)

@@ -21,7 +21,7 @@ from crossplace.kernels.budget.value import (
     in_squares,
     mark_overflow,
 )
-from crossplace.kernels.graph import Array, Node
+from crossplace.kernels.graph import Array, Node, Trait
 
 _REACH = 2  # standard errors over which a secant is taken
 
@@ -52,11 +52,11 @@ def absolute_intrinsic(value: Array, x: Array, unit: float) -> Array:
 class Step:
     """The budget rule of an elementwise primitive. Errors pass through by its slopes, which its VJPs give at g = 1."""
 
-    rounding: Literal["exact", "once", "library"] = "once"
+    # "refined" is for a quotient or a root, which may be a reciprocal's estimate and a product.
+    rounding: Literal["exact", "once", "refined", "library"] = "once"
     scales: tuple[Scale, ...] = ()  # for each argument
     bilinear: bool = False  # The product of the two errors is all that is left where both factors are near zero.
     kinked: bool = False  # The slope jumps where the argument is 0, or where the two are equal.
-    may_err_absolutely: bool = False  # Some libraries bound its absolute error, and not its relative error.
     intrinsic: Intrinsic | None = None
 
     def __call__(self, node: Node, args: list[Uncertain], precision: Precision) -> Uncertain:
@@ -68,7 +68,9 @@ class Step:
         has_nonfinite = beyond(value, precision.largest)
         inherited = added(~np.isfinite(arg.value) for arg in args if arg.has_nonfinite)
 
-        independent, systematic = [], []
+        independent, systematic, worst = [], [], []
+        bounded = all(arg.bounded for arg in args) and not precision.quantum
+        bounded &= precision.narrow or self.rounding != "library"  # No standard bounds a library's last bits.
         correlated: dict[Source, Array] = {}
         for position, arg in enumerate(args):
             if arg.exact:
@@ -78,6 +80,7 @@ class Step:
                 slope = np.where(added([inherited, ~np.isfinite(value)]), finite(slope), slope)
             independent.append(_scaled(slope, arg.independent))
             systematic.append(None if arg.systematic is None else _scaled(abs(slope), arg.systematic))
+            worst.append(_scaled(abs(slope), arg.worst) if bounded else None)
             for source, share in arg.correlated.items():
                 correlated[source] = added([correlated.get(source), _scaled(slope, share)])
         for source in sorted(correlated)[MOST_SOURCES:]:
@@ -85,15 +88,20 @@ class Step:
 
         if self.bilinear and not args[0].exact and not args[1].exact:
             systematic.append(args[0].error * args[1].error)
+            worst.append(args[0].worst * args[1].worst if bounded else None)
         if self.kinked and (error := added(arg.error for arg in args)) is not None:
             gap = values[0] - values[1] if len(values) == 2 else values[0]
             systematic.append(np.where(np.abs(gap) < SIGMAS * error, error, 0.0))  # The other side's slope may apply.
+            worst = [arg.worst for arg in args]
         if self.rounding != "exact":
-            independent += self._roundings(node, finite(value) if has_nonfinite else value, args[0], precision)
+            rounding, *others = self._roundings(node, finite(value) if has_nonfinite else value, args[0], precision)
+            independent += [rounding, *others]
+            if bounded:
+                worst += [self._most_units(precision) * np.abs(rounding), *(SIGMAS * abs(other) for other in others)]
             systematic.append(precision.quantum / 4 if precision.quantum else None)
 
         own = in_squares(independent, wide_range=precision.wide_range)
-        result = Uncertain(value, own, added(systematic), correlated)
+        result = Uncertain(value, own, added(systematic), correlated, worst=added(worst) if bounded else None)
         if has_nonfinite:
             return mark_overflow(result, precision.largest, False if inherited is None else inherited)
         return result
@@ -119,14 +127,20 @@ class Step:
             secant = np.where(reach >= np.abs(x), np.nan, secant)
         return np.where(far, secant, slope)
 
+    def _most_units(self, precision: Precision) -> float:
+        """A kernel may build a function of several steps, and NVIDIA's float32 division misses by up to 2 ulps."""
+        if self.rounding == "refined":
+            return 2 if precision.narrow else 4
+        return 2 if self.rounding == "library" else 1
+
     def _roundings(self, node: Node, value: Array, x: Uncertain, precision: Precision) -> list[Array]:
         unit = precision.wide_unit if node.is_constant and not node.shape else precision.unit
         normal = precision.dtype.working.smallest_normal
-        if self.rounding == "once":
+        if self.rounding != "library":
             return [unit * value, max(precision.tiny, normal / 4 if precision.flushes else 0)]
         # Maths libraries miss by an ulp or two, which a 16-bit result hides, and give up below the normal range.
         parts = [max(unit, 2 * precision.wide_unit) * value, max(precision.tiny, normal)]
-        if precision.absolute and self.may_err_absolutely:
+        if precision.absolute and Trait.ABSOLUTE_ERROR in node.primitive.traits:
             parts.append(unit)
         if precision.fast_math and self.intrinsic:
             parts.append(self.intrinsic(value, x.finite_value, precision.wide_unit))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from crossplace.kernels.budget.precision import Precision
+from crossplace.kernels.budget.precision import SIGMAS, Precision
 from crossplace.kernels.budget.value import (
     Uncertain,
     added,
@@ -46,10 +46,14 @@ def given(value: Array, node: Node, precision: Precision) -> Uncertain:
         errors.append(off / 2 if off.any() else None)
     if precision.flushes:
         errors.append(_flushed(x, precision.dtype if is_input else precision.constants))
+    if precision.nan_taints and exact.has_nonfinite:
+        errors.append(np.where(np.isnan(value), np.nan, 0.0))
     if precision.quantum:
         errors.append(np.mod(x, precision.quantum) / 4)
     independent = precision.input_unit * np.abs(x) if precision.input_unit and is_input else None
-    return Uncertain(value, independent, added(errors), has_nonfinite=exact.has_nonfinite)
+    systematic = added(errors)
+    worst = added([independent, None if systematic is None else 4 * systematic])
+    return Uncertain(value, independent, systematic, has_nonfinite=exact.has_nonfinite, worst=worst)
 
 
 def _flushed(value: Array, dtype: DType) -> Array:
@@ -73,6 +77,18 @@ def cancels_out(node: Node, args: list[Uncertain], precision: Precision) -> Unce
     return Uncertain(args[0].value, has_nonfinite=args[0].has_nonfinite)
 
 
+def either(node: Node, args: list[Uncertain], precision: Precision) -> Uncertain:
+    """A kernel may spell the value in either way, so each part of its error is the larger of the two."""
+    a, b = args
+
+    def larger(first: Array, second: Array) -> Array:
+        return added([first, second]) if first is None or second is None else np.maximum(first, second)
+
+    worst = larger(a.worst, b.worst) if a.bounded and b.bounded else None
+    errors = larger(a.independent, b.independent), larger(a.shared, b.shared)
+    return Uncertain(a.value, *errors, {}, a.has_nonfinite or b.has_nonfinite, worst)
+
+
 def converted(node: Node, args: list[Uncertain], precision: Precision) -> Uncertain:
     """An integer that becomes a float is rounded as a constant is."""
     x = given(args[0].value, node, precision)
@@ -81,7 +97,7 @@ def converted(node: Node, args: list[Uncertain], precision: Precision) -> Uncert
 
 def broadcast(node: Node, args: list[Uncertain], precision: Precision) -> Uncertain:
     (x,) = as_used_by(node, args)
-    return Uncertain(computed(node, x.value), x.independent, x.systematic, x.correlated, x.has_nonfinite)
+    return Uncertain(computed(node, x.value), x.independent, x.systematic, x.correlated, x.has_nonfinite, x.worst)
 
 
 @dataclass(frozen=True)
@@ -101,10 +117,11 @@ class Moved:
             return computed(node, *parts, *(arg.value for arg in args[len(moving) :]))
 
         has_nonfinite = any(arg.has_nonfinite for arg in moving)
+        worst = move([arg.worst for arg in moving]) if all(arg.bounded for arg in moving) else None
         if self.copies:
-            return Uncertain(value, None, move([arg.error for arg in moving]), has_nonfinite=has_nonfinite)
+            return Uncertain(value, None, move([arg.error for arg in moving]), {}, has_nonfinite, worst)
         independent, shared = move([arg.independent for arg in moving]), move([arg.shared for arg in moving])
-        return Uncertain(value, independent, shared, has_nonfinite=has_nonfinite)
+        return Uncertain(value, independent, shared, {}, has_nonfinite, worst)
 
 
 def stored(node: Node, args: list[Uncertain], precision: Precision) -> Uncertain:
@@ -114,14 +131,23 @@ def stored(node: Node, args: list[Uncertain], precision: Precision) -> Uncertain
         return x if node.kind == "i" else exact(node, args, precision)
     if dtype == dtype.working:
         return x
-    rounding = precision.unit * np.abs(x.finite_value)
+    size = np.abs(x.finite_value)
+    flushed = _flushed(x.finite_value, dtype) if precision.flushes else None
+    if not precision.narrow:
+        return Uncertain(x.value, x.independent, added([x.systematic, flushed]), x.correlated, x.has_nonfinite)
+    units = 2 if precision.truncates else 1
+    rounding = units * precision.unit * size
+    worst = units * (precision.unit * size + dtype.smallest / 2)
     if x.exact:
         off = np.abs(round_to(x.finite_value, dtype) - x.finite_value) / 2
         if not beyond(off, 0):
             return x
-        independent = np.minimum(off, rounding + dtype.smallest)
+        independent = np.minimum(off, rounding + dtype.smallest) if units == 1 else rounding + dtype.smallest
     else:
+        # The last step's rounding is this one, so it is counted once.
         independent = np.maximum(0.0 if x.independent is None else x.independent, rounding) + dtype.smallest / 4
-    systematic = added([x.systematic, _flushed(x.finite_value, dtype) if precision.flushes else None])
-    result = Uncertain(x.value, independent, systematic, x.correlated, x.has_nonfinite)
+        worst = worst + np.maximum(x.worst - precision.unit * size, 0.0) if x.bounded else None
+    if flushed is not None and worst is not None:
+        worst = worst + SIGMAS * flushed
+    result = Uncertain(x.value, independent, added([x.systematic, flushed]), x.correlated, x.has_nonfinite, worst)
     return mark_overflow(result, dtype.largest, ~np.isfinite(x.value)) if beyond(x.value, dtype.largest) else result

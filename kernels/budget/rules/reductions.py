@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from crossplace.kernels.budget.precision import CAREFUL_RUN, Precision
+from crossplace.kernels.budget.precision import CAREFUL_RUN, SIGMAS, Precision
 from crossplace.kernels.budget.rules.moves import computed
 from crossplace.kernels.budget.value import (
     Uncertain,
@@ -24,7 +24,7 @@ from crossplace.kernels.budget.value import (
 )
 from crossplace.kernels.dtypes import quantum
 from crossplace.kernels.fusion.lazy import Lazy, lazy, realize
-from crossplace.kernels.graph import Array, Node
+from crossplace.kernels.graph import Array, Node, Trait
 from crossplace.kernels.summation import tiled_sum
 
 
@@ -55,7 +55,8 @@ class Summed:
             else:
                 systematics.append(add(np.abs(share)) if not alike else tiled_sum(np.abs(along), axes))
         independent = None if x.independent is None else norm_under(add, x.independent, wide_range=wide_range)
-        carried = Uncertain(add(x.value), independent, added(systematics), correlated)
+        worst = add(x.worst) if x.worst is not None and precision.narrow else None
+        carried = Uncertain(add(x.value), independent, added(systematics), correlated, worst=worst)
         terms = x.finite_value
         peak = self.peak(terms, **node.params) if precision.serial and self.peak and terms.size else None
         norm = norm_under(add, terms, wide_range=wide_range)
@@ -94,11 +95,17 @@ def product(node: Node, args: list[Uncertain], precision: Precision) -> Uncertai
             finite(np.abs(computed(node, rounding.round(a.finite_value), rounding.round(b.finite_value)) - value)) / 4
         )
         systematics.append(2.0**-rounding.bits * finite(np.abs(value)) / 2 if rounding.may_truncate else None)
-    carried = Uncertain(value, in_squares(errors, wide_range=wide_range), added(systematics))
+    if transformed := precision.transform_unit and Trait.CONVOLUTION in node.primitive.traits and node.size:
+        # A transform mixes a whole tile or image, so every element errs with the largest terms.
+        largest = quantum(a.finite_value, 1) * quantum(b.finite_value, 1)
+        errors.append(full(precision.transform_unit * math.sqrt(depth) * largest, value))
     inherited: Array = False
     if a.has_nonfinite or b.has_nonfinite:
         left, right = (np.where(np.isfinite(arg.value), 0.0, np.nan) for arg in (a, b))
         inherited = np.isnan(computed(node, left, right))
+        if transformed:  # It spreads a NaN over that much, too.
+            systematics.append(np.where(inherited.max((2, 3), keepdims=True) & ~inherited, np.nan, 0.0))
+    carried = Uncertain(value, in_squares(errors, wide_range=wide_range), added(systematics))
     return _accumulate(
         carried, size, depth, None, lambda: in_full(a.finite_value, b.finite_value), inherited, precision, products=1
     )
@@ -140,17 +147,20 @@ def _accumulate(
     walk = precision.sum_unit * np.sqrt(np.maximum(run + products - 1, 0))  # each partial sum is rounded
     working = precision.dtype.working
     underflow = (working.smallest_normal / 4 if precision.flushes else working.smallest) * count + precision.tiny
+    own = [walk * math.sqrt(1 / 2) * norm, walk * math.sqrt(1 / 3) * partial, underflow]
     errors = [
         None if carried.independent is None else carried.independent * np.sqrt(1 + likeness * likeness * count),
-        walk * math.sqrt(1 / 2) * norm,
-        walk * math.sqrt(1 / 3) * partial,
         precision.unit * total,
-        underflow,
+        *own,
     ]
     independent = in_squares(errors, wide_range=precision.wide_range) + bias * (1 - likeness)
     systematic = added([carried.systematic, bias * likeness, precision.quantum / 4 if precision.quantum else None])
     # Terms can overflow on the way to a total that does not.
     if beyond(norm, precision.largest / 1024) and anywhere(on_the_way := absolute_sum() > precision.largest):
         systematic = systematic + np.where(on_the_way & (total * 2 < absolute_sum()), np.nan, 0.0)
-    result = Uncertain(carried.value, independent, systematic, carried.correlated)
+    worst = None
+    if precision.narrow and carried.bounded and not precision.quantum:
+        # The order of the additions is unknown, so they keep their statistical bound.
+        worst = added([carried.worst, precision.unit * total, SIGMAS * added([*own, bias])])
+    result = Uncertain(carried.value, independent, systematic, carried.correlated, worst=worst)
     return mark_overflow(result, precision.largest, inherited) if has_nonfinite else result

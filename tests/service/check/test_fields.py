@@ -80,9 +80,9 @@ def test_steps_carry_the_state(check):
 
 
 def test_each_step_is_judged_alone_and_the_drift_is_reported(check_on):
-    """The error of x ← x·y is one rounding at each step, and grows in a free run."""
-    leaning = check_on("leaning.py", "import numpy as np\ndef multiply(x, y): return np.nextafter(x * y, 9)")
-    checked = leaning(op="multiply", order=0, inputs={"x": [1], "y": [1]}, steps=40, carry={"x": "out"})
+    """The error of x ← x/y is one ulp at each step, and grows in a free run."""
+    leaning = check_on("leaning.py", "import numpy as np\ndef divide(x, y): return np.nextafter(x / y, 9)")
+    checked = leaning(op="divide", order=0, inputs={"x": [1], "y": [1]}, steps=40, carry={"x": "out"})
     assert checked.verdict == "pass"
     assert checked.drift[0].max_absolute_error == [n * 2.0**-23 for n in range(1, 41)]
 

@@ -1,11 +1,11 @@
-"""The figures of a tensor in which everything is finite, in one pass. `Measure` gives the same for any tensor."""
+"""The error of a tensor in which everything is finite, in one pass. `Measure` gives the same for any tensor."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,38 +14,33 @@ from crossplace.kernels.dtypes import DType
 from crossplace.kernels.fusion.lazy import lazy, realize
 from crossplace.kernels.fusion.schedule import fused, pays
 from crossplace.kernels.graph import Array
-from crossplace.service.comparator.errors import paddle_scale
+from crossplace.service.comparator.errors import ErrorStats, paddle_scale
 from crossplace.service.schemas.report import Worst
 
 _ROW = 4096
+_LEAST_ENERGY = 1e-200  # Below this, the squares of the errors may have underflowed.
 
 
-class ErrorStats(NamedTuple):
-    budget_ratio: float
-    max_absolute_error: float
-    max_relative_error: float
-    blind: bool
-    worst: Worst
-
-
-def figures(got: Array, expected: Expected, dtype: DType, xp: ModuleType = np) -> ErrorStats | None:
+def quick_stats(got: Array, expected: Expected, dtype: DType, xp: ModuleType = np) -> ErrorStats | None:
     """None if the tensor is empty or anything in it is not finite. Use it under np.errstate(all="ignore")."""
     if not got.size:
         return None
     flat = [x.reshape(-1) for x in (xp.asarray(got.astype(np.float32) if got.dtype.kind == "V" else got), *expected)]
     if pays(got.size, xp):
         rows = _by_row(flat, dtype, xp)
-        peaks, start = rows.max(1).tolist(), int(rows[0].argmax()) * _ROW
+        peaks, sums, start = rows[:-3].max(1).tolist(), rows[-3:].sum(1).tolist(), int(rows[0].argmax()) * _ROW
         at = start + int(next(_elementwise([x[start : start + _ROW] for x in flat], dtype)).argmax())
     else:
         (at, *_), peaks = zip(*map(_peak, _elementwise(flat, dtype)))
-    ratio, error, relative, zero_ratio, budget = peaks
-    if not math.isfinite(error + budget):
+        sums = [float(a @ b) for a, b in _pairs(flat)]
+    (ratio, error, relative, zero_ratio, budget), (error_energy, overlap, energy) = peaks, sums
+    if not math.isfinite(error + budget + error_energy + energy) or ((zero_ratio or error) and energy < _LEAST_ENERGY):
         return None
     got_at, want_at, budget_at = (float(x[at]) for x in flat)
     index = [int(i) for i in np.unravel_index(at, got.shape)]
     worst = Worst(index=index, got=got_at, want=want_at, budget=budget_at)
-    return ErrorStats(ratio, error, relative, 0 < zero_ratio <= 1, worst)
+    norm_error, gain = (math.sqrt(error_energy / energy), 1 + overlap / energy) if energy else (0.0, None)
+    return ErrorStats(ratio, error, relative, norm_error, gain, 0 < zero_ratio <= 1, worst)
 
 
 def _peak(x: Array) -> tuple[int, float]:
@@ -61,13 +56,22 @@ def _elementwise(tensors: Iterable[Array], dtype: DType) -> Iterator[Array]:
     yield from (error, error / paddle_scale(want, dtype), np.fmax(np.abs(want) / budget, 0.0), budget)
 
 
+def _pairs(tensors: Iterable[Array]) -> list[tuple[Array, Array]]:
+    """The factors of the dot products that give the norm of the error and the gain."""
+    got, want, _ = tensors
+    error = got - want
+    return [(error, error), (error, want), (want, want)]
+
+
 def _by_row(flat: list[Array], dtype: DType, xp: ModuleType) -> Any:
-    """Each figure's peak in each run of _ROW elements."""
+    """Each figure's peak, and then each dot product, in each run of _ROW elements."""
     whole = len(flat[0]) // _ROW * _ROW
     parts = [[x[:whole].reshape(-1, _ROW) for x in flat], [x[None, whole:] for x in flat]]
 
-    def peaks() -> list[list[Array]]:
-        found = (_elementwise(map(lazy, part), dtype) for part in parts if part[0].size)
-        return [realize([x.max(1, keepdims=True) for x in arrays]) for arrays in found]
+    def reduced(part: list[Array]) -> Any:
+        tensors = [lazy(x) for x in part]
+        peaks = [x.max(1, keepdims=True) for x in _elementwise(tensors, dtype)]
+        return realize([*peaks, *((a * b).sum(1, keepdims=True) for a, b in _pairs(tensors))])
 
-    return xp.concatenate([xp.stack(part)[..., 0] for part in fused(peaks, xp)], 1)
+    found = fused(lambda: [reduced(part) for part in parts if part[0].size], xp)
+    return xp.concatenate([xp.stack(part)[..., 0] for part in found], 1)

@@ -1,0 +1,157 @@
+"""A cause is a claim about a kernel's arithmetic. These are the tests of it on the result at hand."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Container, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from crossplace.kernels.budget.relaxations import Relaxation, ways_of
+from crossplace.kernels.budget.samples import Roundings
+from crossplace.kernels.caching import cached_property
+from crossplace.kernels.emulate import Device
+from crossplace.kernels.graph import Array, Node, Trait, ancestors
+from crossplace.service.comparator.errors import Measure, distance
+from crossplace.service.comparator.limits import ALLOWANCE, excess, shortfall
+from crossplace.service.comparator.oracle import Oracle
+from crossplace.service.comparator.tensor_figures import TensorFigures
+
+_USUAL_CREST = 8  # No bell curve reaches this many times its root mean square.
+_SLOW, _MANY = 2**18, 2**10  # elements that a sample computes, and that a result has
+_MOST_SERIAL_PRODUCTS = 2**26  # in an emulation that adds one term at a time
+
+
+@dataclass(frozen=True, eq=False)
+class Claim:
+    """That the kernel makes these relaxations. The first is the cause, and the rest come on top of it."""
+
+    oracle: Oracle
+    name: str
+    missed: Measure  # against the strict budget
+    relaxations: tuple[Relaxation, ...]
+
+    @property
+    def cause(self) -> Relaxation:
+        return self.relaxations[0]
+
+    def without(self, relaxation: Relaxation) -> Claim:
+        return dataclasses.replace(self, relaxations=tuple(r for r in self.relaxations if r is not relaxation))
+
+    @cached_property
+    def measure(self) -> Measure:
+        return self.oracle.measure_under(self.name, self.missed.got, self.relaxations)
+
+    @cached_property
+    def figures(self) -> TensorFigures:
+        return TensorFigures(self.measure, self.oracle.slack(self.name, self.relaxations))
+
+    @cached_property
+    def _nodes(self) -> list[Node]:
+        return ancestors([self.oracle.case.traced.results[self.name]])
+
+    @cached_property
+    def ways(self) -> list[Roundings]:
+        """The ways to work the relaxations through that differ for this formula, mildest first."""
+        return list(ways_of(self.relaxations, self._nodes))
+
+    @property
+    def emulations(self) -> list[Device]:
+        products = sum(node.size * node.depth for node in self._nodes if Trait.MATMUL in node.primitive.traits)
+        affordable = (each for each in self.cause.emulation if not each.serial_in or products <= _MOST_SERIAL_PRODUCTS)
+        return [Device(arithmetic, self.oracle.case.dtype) for arithmetic in affordable]
+
+    def covers(self) -> bool:
+        """Whether the relaxations allow an error of this size."""
+        if not self.relaxations:
+            return self.oracle.passes(self.name, self.missed.got)
+        return any(map(self._covers, self._candidates()))
+
+    @cached_property
+    def way(self) -> Roundings | None:
+        """The mildest that gives an error like this one: neither larger, nor much smaller, nor of another gain."""
+        too_harsh: set[Roundings] = set()
+        for way in self._candidates(too_harsh):
+            gain_short, *sizes_short = self._shortfall(way)
+            if any(sizes_short):
+                too_harsh.add(way.family)
+            elif not gain_short and self._covers(way):
+                return way
+        return None
+
+    def _candidates(self, too_harsh: Container[Roundings] = ()) -> Iterator[Roundings]:
+        for way in self.ways:
+            if way.family not in too_harsh and not self._plainly_mild(way):
+                if self.measure.ratio > 1:
+                    return
+                yield way
+
+    @property
+    def reproduced(self) -> bool:
+        """Whether an emulation of the cause gives this very result, to within a small part of its error."""
+        got, error = self.missed.got, self.missed.norm_error
+        return any(
+            self.oracle.measure(self.name, got, self.oracle.worked(self.name, device)).norm_error < error / 8
+            for device in self.emulations
+        )
+
+    @cached_property
+    def spread_nan(self) -> Array:
+        """The elements that are NaN only because the arithmetic mixes an input's NaN into its neighbours."""
+        if not self.oracle.has_nan or not any(relaxation.spreads_nan for relaxation in self.relaxations):
+            return np.False_
+        return self.measure.unjudged & np.isnan(self.missed.got)
+
+    @cached_property
+    def _strict_figures(self) -> TensorFigures:
+        return TensorFigures(self.missed, self.oracle.slack(self.name, self.relaxations), by_slice=False)
+
+    def _plainly_mild(self, way: Roundings) -> bool:
+        """A short cut for large results, whose figures hardly vary: two samples agree, and fall far short."""
+        if sum(node.size for node in self._nodes) < _SLOW or self.missed.got.size < _MANY:
+            return False
+        figures = self._strict_figures
+        own, floors = np.abs(figures.gain_and_scatter(self.missed.got)), figures.floors[::2, 0]
+        first, second = (figures.gain_and_scatter(self.oracle.sample(self.name, way, number)) for number in range(2))
+        limits = np.maximum(ALLOWANCE * np.maximum(np.abs(first), np.abs(second)), floors)
+        alike = np.abs(first - second) <= limits / 20
+        return bool(alike[1] and (alike & (own > 1.2 * limits)).any())
+
+    def _covers(self, way: Roundings) -> bool:
+        if not self._gives_the_unbounded(way):
+            return False
+        got, figures, sample = self.missed.got, self.figures, partial(self.oracle.sample, self.name, way)
+        # Each budget gives little weight to some elements, so a fault could hide from either alone.
+        if figures.anomalies(sample) or self._strict_figures.anomalies(sample):
+            return False
+        return not excess(figures.crest(got), _USUAL_CREST, lambda number: figures.crest(sample(number))).any()
+
+    def _gives_the_unbounded(self, way: Roundings) -> bool:
+        """A relaxation that leaves an element with no bound, as an overflow does, must really give its value."""
+        missed = self.missed
+        doubtful = (missed.ratios > 1) & self.measure.unjudged & ~self.spread_nan
+        if not doubtful.any():
+            return True
+        emulated = (self.oracle.worked(self.name, device) for device in self.emulations)
+        for worked in (self.oracle.sample(self.name, way, 0), *emulated):
+            near = np.nan_to_num(missed.budget + np.abs(worked - missed.want) / 4, nan=0.0, posinf=0.0)
+            both_lost = ~np.isfinite(worked) & ~np.isfinite(missed.got)
+            if (both_lost | (distance(missed.got, worked.astype(np.float64), missed.dtype) <= near))[doubtful].all():
+                return True
+        return False
+
+    def _shortfall(self, way: Roundings) -> Array:
+        if not self.cause.ways:
+            return np.zeros(2, bool)
+        figures, alone = self.figures, way.only(self.cause.ways[0])
+
+        def sizes(got: Array) -> Array:
+            return np.append(figures.gain_and_scatter(got), figures.median(got))
+
+        return shortfall(
+            sizes(self.missed.got),
+            figures.floors[[0, 2, 2], 0],
+            lambda number: sizes(self.oracle.sample(self.name, alone, number)),
+        )

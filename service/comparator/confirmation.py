@@ -1,0 +1,148 @@
+"""Testing a cause by running the place again, on inputs that tell it from a fault."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from crossplace.kernels.budget.precision import SIGMAS
+from crossplace.kernels.budget.probes import Probe, jittered
+from crossplace.kernels.budget.relaxations import relaxations
+from crossplace.kernels.budget.samples import CAREFUL_ROUNDINGS, FUSED_ROUNDINGS, Roundings
+from crossplace.kernels.budget.value import finite
+from crossplace.kernels.case import Case
+from crossplace.kernels.conventions import Convention
+from crossplace.kernels.dtypes import cast
+from crossplace.kernels.errors import Refused
+from crossplace.kernels.graph import Array
+from crossplace.service.comparator.claims import Claim
+from crossplace.service.comparator.limits import ALLOWANCE, excess
+from crossplace.service.comparator.oracle import Oracle
+from crossplace.service.comparator.outcomes import tensor_of
+from crossplace.workers.place import Outcome
+
+_STAYS = 1 / 4  # of the error; less may be a rounding that the probe did not quite remove
+_REPEATS = 0.7  # the correlation at which half of the error's energy repeats
+
+
+class Evidence(NamedTuple):
+    confirmed: bool | None  # None if nothing tells
+    words: str
+
+
+@dataclass
+class Prober:
+    """Runs variants of one case on one live place. Each is run once, whatever the result and the cause."""
+
+    case: Case
+    run: Callable[[Case], Outcome]
+    _oracles: dict[Probe, Oracle | None] = field(default_factory=dict)
+    _outcomes: dict[Probe, Outcome] = field(default_factory=dict)
+
+    def under(self, conventions: frozenset[Convention]) -> Prober:
+        """The place still gets the program as it was. Only the references follow the conventions."""
+        program = self.case.program
+        case = replace(self.case, program=replace(program, conventions=conventions))
+        return Prober(case, lambda probe: self.run(replace(probe, program=program)))
+
+    def test(self, claim: Claim, way: Roundings) -> Evidence:
+        if any(self._error_stays(claim, way, probe) for probe in claim.cause.challenges):
+            return Evidence(False, "the error stays on inputs where that costs less")
+        for probe in claim.cause.probes:
+            oracle = self._oracle(probe)
+            if oracle and _costs_nothing(claim, way, oracle) and (found := self._on_free_inputs(claim, probe, oracle)):
+                return found
+        if claim.cause.ways and self._error_repeats(claim, way):
+            return Evidence(False, "the same error comes back on nearby inputs")
+        return Evidence(None, "no inputs were found on which it costs nothing")
+
+    def _oracle(self, probe: Probe) -> Oracle | None:
+        if probe not in self._oracles:
+            values = {name: _probed(probe, self.case.tensors[name].array()) for name in _free_to_vary(self.case)}
+            case = self.case.with_values(values)
+            try:
+                case.check_requirements()
+                self._oracles[probe] = Oracle(case) if values else None
+            except Refused:
+                self._oracles[probe] = None
+        return self._oracles[probe]
+
+    def _got(self, name: str, probe: Probe, oracle: Oracle) -> Array:
+        if probe not in self._outcomes:
+            self._outcomes[probe] = self.run(oracle.case)
+        return tensor_of(oracle.case, name, self._outcomes[probe])
+
+    def _error_stays(self, claim: Claim, way: Roundings, probe: Probe) -> bool:
+        oracle, name, before = self._oracle(probe), claim.name, claim.missed.typical_ratio
+        if oracle is None or not _cost(claim, way, oracle) < before or (got := self._got(name, probe, oracle)) is None:
+            return False
+        measure = oracle.measure(name, got)
+        if measure.typical_ratio < _STAYS * before or oracle.passes(name, got):
+            return False
+        milder = (r for r in relaxations(self.case.dtype) if r.common or r.combines)
+        return not Claim(oracle, name, measure, tuple(dict.fromkeys([*claim.relaxations, *milder]))).covers()
+
+    def _on_free_inputs(self, claim: Claim, probe: Probe, oracle: Oracle) -> Evidence | None:
+        if (got := self._got(claim.name, probe, oracle)) is None:
+            return None
+        measure = oracle.measure(claim.name, got)
+        # The probe has ties and zeros of its own, which may bring out the milder relaxations.
+        others = {*claim.relaxations, *(r for r in relaxations(self.case.dtype) if r.common)} - {claim.cause}
+        if oracle.passes(claim.name, got) or Claim(oracle, claim.name, measure, tuple(others)).covers():
+            # A probe may have too few telling elements to show that a small error is a fault.
+            careful = oracle.measure(claim.name, oracle.sample(claim.name, CAREFUL_ROUNDINGS, 0)).typical_ratio
+            stays = measure.typical_ratio > max(_STAYS * claim.missed.typical_ratio, ALLOWANCE * careful)
+            return None if stays else Evidence(True, "the error vanishes on inputs where that costs nothing")
+        if measure.norm_error >= _STAYS * claim.missed.norm_error:
+            return Evidence(False, "the error stays on inputs where that costs nothing")
+        return None
+
+    def _error_repeats(self, claim: Claim, way: Roundings) -> bool:
+        """Nearby inputs round other ways, so only a fault, or a bias that the samples share, errs alike on them."""
+        oracle, name = self._oracle(jittered), claim.name
+        if oracle is None or (got := self._got(name, jittered, oracle)) is None:
+            return False
+
+        def correlation(here: Array, nearby: Array) -> Array:
+            first, second = claim.figures.errors(here), claim.figures.errors(nearby, oracle.expected[name].value)
+            return np.nan_to_num([np.sum(first * second) / np.sqrt(np.sum(first * first) * np.sum(second * second))])
+
+        def sample(number: int) -> Array:
+            return correlation(claim.oracle.sample(name, way, number), oracle.sample(name, way, number))
+
+        return bool(excess(np.maximum(correlation(claim.missed.got, got), 0.0), _REPEATS, sample).any())
+
+
+def _free_to_vary(case: Case) -> Iterator[str]:
+    """Masks, tables and an optimiser's state have meanings that a probe would not keep."""
+    step, fixed = case.program.single, set()
+    if step:
+        fixed = {slot.name for slot in step.op.slots_for(len(step.inputs)) if slot.kind != "differentiable"}
+    return (name for name, tensor in case.tensors.items() if tensor.dtype.kind == "f" and name not in fixed)
+
+
+def _probed(probe: Probe, x: Array) -> Array:
+    wide = x.astype(np.float64)
+    return cast(np.where(np.isfinite(wide), probe(finite(wide)), wide), x.dtype.name)
+
+
+def _cost(claim: Claim, way: Roundings, oracle: Oracle) -> float:
+    """What the cause alone changes on these inputs, as a typical share of a budget."""
+    cheap, careful = (oracle.sample(claim.name, each, 0) for each in (way.only(claim.cause.ways[0]), FUSED_ROUNDINGS))
+    return oracle.measure(claim.name, cheap, careful.astype(np.float64)).typical_ratio
+
+
+def _costs_nothing(claim: Claim, way: Roundings, oracle: Oracle) -> bool:
+    """Whether the cause leaves the result on the probe as it would be without it, and that result shows something."""
+    name, (want, budget) = claim.name, oracle.expected[claim.name]
+    careful = oracle.sample(name, FUSED_ROUNDINGS, 0)
+    if not np.any(np.abs(want) > budget):
+        return False
+    cheap = [oracle.worked(name, device) for device in claim.emulations]
+    if claim.cause.ways:
+        cheap.append(oracle.sample(name, way.only(claim.cause.ways[0]), 0))
+    same = (oracle.measure(name, each, careful.astype(np.float64), budget / SIGMAS).ratio <= 1 for each in cheap)
+    return bool(cheap) and all(same)
