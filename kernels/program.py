@@ -115,7 +115,7 @@ def _holder(program: Program) -> list[TracedProgram]:
     return []
 
 
-def _trace_orders(program: Program, requirements: list[Requirement], asked: set[Convention]) -> TracedProgram:
+def _trace_orders(program: Program, requirements: list[Requirement], conventions: set[Convention]) -> TracedProgram:
     arguments = {name: placeholder(name, shape, element_type) for name, shape, element_type in program.inputs}
     values = {name: stop_gradient(node) if name in program.frozen else node for name, node in arguments.items()}
     gradients: set[str] = set()
@@ -145,7 +145,7 @@ def _trace_orders(program: Program, requirements: list[Requirement], asked: set[
         )
         arguments, wrt = arguments | seeds, [*wrt, *seeds]
         gradients.update(names)
-    return TracedProgram(arguments, outputs, derivatives, requirements, frozenset(gradients), asked)
+    return TracedProgram(arguments, outputs, derivatives, requirements, frozenset(gradients), conventions)
 
 
 def _run_steps(steps: Sequence[Apply | Grad], values: dict[str, Node], gradients: set[str]) -> dict[str, Node]:
