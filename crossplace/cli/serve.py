@@ -67,6 +67,7 @@ def serve(
         custom_ops = [load_custom_ops(file) for file in formulas or []]
         with server.listen(host, port) as listener:
             store = Store(db, data, min_free_disk=settings.min_free_disk)
+            store.claim()
             access = Access(store.tokens if require_token or not is_loopback(listener.getsockname()[0]) else None)
             if access.tokens and not access.tokens.all():
                 fix = "Make one first, with the same --db: crossplace token create"

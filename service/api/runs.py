@@ -52,7 +52,9 @@ def stored_sweep(service: Scheduler, sweep_id: str, with_cells: bool = True) -> 
 
 def stored_request(service: Scheduler, kind: RunKind, run_id: str) -> bytes:
     must_exist(service, kind, run_id)
-    return service.store.runs.request(run_id) or _missing(kind, run_id)
+    if (body := service.store.runs.request(run_id)) is None:
+        raise HTTPException(404, f"the {kind}'s tensors are no longer in the service's data folder: they were pruned.")
+    return body
 
 
 async def until_ended(service: Scheduler, run_id: str, wait: float) -> None:

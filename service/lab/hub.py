@@ -24,7 +24,8 @@ from crossplace.service.lab.uplink import Uplink
 from crossplace.service.scheduling.executor import LocalExecutor, Unjudged
 from crossplace.service.scheduling.tasks import RunTask, TaskResult
 from crossplace.service.schemas.job import Job
-from crossplace.service.schemas.parsing import parse_job, parse_json, parse_sweep
+from crossplace.service.schemas.parsing import parse_job, parse_stored, parse_sweep
+from crossplace.service.schemas.sweep import SweepReport
 from crossplace.service.store.database import OUTAGES
 from crossplace.service.store.store import Store
 from crossplace.workers.place import PlaceDescription
@@ -104,6 +105,9 @@ class Hub:
         """Returns None if the caller's lease has expired."""
         return self.dispatch.add(Task("call", call.order, partial(self._route, call), task_id, call.parent), host)
 
+    def keep_cancelled(self, report: SweepReport) -> None:
+        self._store.sweeps.record(report)
+
     def failed_call(self, place: str, why: str) -> Parcel:
         return seal(Reply(about=unavailable(self.glance(place), why, broken=True)), self.transit)
 
@@ -130,8 +134,8 @@ class Hub:
         if not elsewhere and not any(op.source for op in self.full_catalogue.all()):
             return False
         if run.kind == "job":
-            return _names_custom_op(parse_job(parse_json(run.body)))
-        ops = parse_sweep(parse_json(run.body)).ops
+            return _names_custom_op(parse_job(parse_stored(run.body)))
+        ops = parse_sweep(parse_stored(run.body)).ops
         return ops is None or not all(map(is_built_in, ops))
 
     def _send_tasks(self) -> None:

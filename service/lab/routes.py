@@ -60,9 +60,12 @@ def lab_routes(hub: Hub) -> APIRouter:
     @router.put("/hosts/{host}/tasks/{task_id}/progress")
     async def progress(host: str, task_id: str, request: Request) -> None:
         report = await _read(request, SweepReport)
-        if not (task := dispatch.held(task_id, host)):
+        if report.state == "cancelled":  # its task is gone by now
+            await run_in_threadpool(hub.keep_cancelled, report)
+        elif task := dispatch.held(task_id, host):
+            await run_in_threadpool(task.progress, report)
+        else:
             raise _not_yours()
-        await run_in_threadpool(task.progress, report)
 
     @router.put("/hosts/{host}/tasks/{task_id}/answer")
     async def answer(host: str, task_id: str, request: Request) -> None:

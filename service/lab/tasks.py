@@ -3,25 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 
-from crossplace.service.check.runner import Runner
+from crossplace.kernels.errors import Refused
+from crossplace.service.check.runner import Cancelled, Runner
 from crossplace.service.lab.cases import UnknownOp
 from crossplace.service.lab.messages import CallOrder, JudgeOrder, Reply, Verdicts, unavailable
 from crossplace.service.lab.parcels import Parcel, unseal
 from crossplace.service.lab.places import LabPlaces
-from crossplace.service.lab.uplink import Errand
+from crossplace.service.lab.uplink import Errand, ServiceFault, Unreachable
 from crossplace.service.scheduling.executor import LocalExecutor
 from crossplace.service.scheduling.tasks import RunTask, execute_task
+from crossplace.service.schemas.sweep import SweepReport
 
 
 def judge_run(parcel: Parcel, errand: Errand, machine: LocalExecutor, is_here: Callable[[str], bool]) -> Verdicts:
     order = unseal(JudgeOrder, parcel, errand)
-    run = RunTask(order.run_id, order.kind, order.body.tobytes(), errand.dropped, partial(errand.tell, "/progress"))
+    run = RunTask(order.run_id, order.kind, order.body.tobytes(), errand.dropped, partial(_report_progress, errand))
     with closing(LabPlaces(order, errand, machine.pools[order.kind], is_here)) as places:
         judged = execute_task(run, places, order.limits)
     return Verdicts(jobs=list(judged.jobs), sweep=judged.sweep)
+
+
+def _report_progress(errand: Errand, report: SweepReport) -> None:
+    if report.state != "cancelled":
+        errand.tell("/progress", report)
+        return
+    with suppress(Cancelled, Refused, ServiceFault, Unreachable):  # the task has been dropped, so it gets one try
+        errand.uplink.request("PUT", f"{errand.uplink.path}/tasks/{errand.task_id}/progress", report, timeout=3)
 
 
 def run_cases(parcel: Parcel, errand: Errand, machine: LocalExecutor) -> Reply:

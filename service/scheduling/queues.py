@@ -49,7 +49,7 @@ class KeyedThreadPool:
     def _run(self, key: Hashable, task: Callable[[], None]) -> None:
         try:
             task()
-        except Exception:
+        except BaseException:  # whatever it is, the task's place in the queue must be freed
             log.exception("a task failed")
         with self._lock:
             self._busy -= Counter([key])

@@ -8,7 +8,7 @@ from typing import Protocol
 from crossplace.service.check.plan import Plan, plan_job
 from crossplace.service.scheduling.executor import Executor
 from crossplace.service.scheduling.tasks import TaskResult
-from crossplace.service.schemas.parsing import parse_job, parse_json, parse_sweep
+from crossplace.service.schemas.parsing import parse_job, parse_json, parse_stored, parse_sweep
 from crossplace.service.schemas.report import Report, Result
 from crossplace.service.schemas.sweep import Finding, SweepReport
 from crossplace.service.store.runs import AnyReport
@@ -16,8 +16,9 @@ from crossplace.service.store.store import Store
 from crossplace.service.sweep.plan import plan_sweep
 
 
-def plan_posted_job(body: bytes, executor: Executor) -> Plan:
-    return plan_job(parse_job(parse_json(body)), executor.limits, executor.names, executor.full_catalogue)
+def plan_posted_job(body: bytes, executor: Executor, *, stored: bool = False) -> Plan:
+    document = parse_stored(body) if stored else parse_json(body)
+    return plan_job(parse_job(document), executor.limits, executor.names, executor.full_catalogue)
 
 
 class Records(Protocol):

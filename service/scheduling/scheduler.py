@@ -28,6 +28,8 @@ Value = TypeVar("Value")
 
 # A run that takes the service down with it (out of memory, say) must not do so at every start.
 MAX_ATTEMPTS = 5
+_SUSPECT = 2  # deaths after which a run goes on its own, so that the innocent are not given up with the culprit
+_WINDING_DOWN = 10.0  # seconds that a cancellation waits for what a sweep has found
 
 
 class QueueFull(Exception):
@@ -49,17 +51,20 @@ class Scheduler:
             "job": KeyedThreadPool(lambda: 2 * executor.hosts),
             "sweep": KeyedThreadPool(lambda: executor.hosts, most=lambda: 4 * executor.hosts),
         }
+        self._cancelled: set[str] = set()  # those that are winding down
+        self._suspects = KeyedThreadPool(lambda: 1)
+        self._executing: dict[str, threading.Event] = {}  # each is set once its run has stopped
         self._endings: dict[RunKind, dict[str, Future[None]]] = {"job": {}, "sweep": {}}
 
     def resume(self) -> None:
-        for waiting in self.store.runs.recover():
-            self._enqueue(*waiting)
+        for run in self.store.runs.recover():
+            self._enqueue(run.id, run.kind, run.places, alone=run.attempts >= _SUSPECT)
 
     def close(self) -> None:
         """What is unfinished stays queued for the next start, and whoever waits for it is answered."""
         self.stopping.set()
         self.executor.close()
-        for threads in self._threads.values():
+        for threads in (*self._threads.values(), self._suspects):
             threads.close()
         self.executor.close()  # a run that was ending may have started a place again
         for run_id in [*self._endings["job"], *self._endings["sweep"]]:
@@ -85,7 +90,11 @@ class Scheduler:
 
     def cancel(self, run_id: str) -> None:
         self.store.runs.cancel(run_id)
+        self._cancelled.add(run_id)
+        if (stopped := self._executing.get(run_id)) and run_id in self._endings["sweep"]:
+            stopped.wait(_WINDING_DOWN)
         self._announce_end(run_id)
+        self._cancelled.discard(run_id)
 
     def ending(self, run_id: str) -> Future[None] | None:
         """Give a future that is done once the run's end is stored, or None if the run is not in progress."""
@@ -98,17 +107,18 @@ class Scheduler:
         run_id = self.store.runs.with_key(kind, key)
         if run_id is None:
             return None
-        if self.store.runs.request(run_id) != body:
+        if not self.store.runs.was_posted_as(run_id, body):
             raise Refused("Idempotency-Key", f"the {kind} {run_id} was posted with this key and another body.")
         return self.store.jobs.report(run_id) if kind == "job" else self.store.sweeps.report(run_id)
 
-    def _enqueue(self, run_id: str, kind: RunKind, places: Iterable[str]) -> None:
+    def _enqueue(self, run_id: str, kind: RunKind, places: Iterable[str], *, alone: bool = False) -> None:
         ending = self._endings[kind][run_id] = Future()
         ending.set_running_or_notify_cancel()  # so that no waiter can cancel it for the others
         # Each set of places has its own queue, so runs that wait on a hung place take no thread from the others.
         served = {name.partition(":")[0].lower() for name in self.executor.names}
         key = frozenset(place for place in map(str.lower, places) if place.partition(":")[0] in served)
-        self._threads[kind].add(key, partial(self._execute, run_id, kind))
+        threads = self._suspects if alone else self._threads[kind]
+        threads.add("suspects" if alone else key, partial(self._execute, run_id, kind))
 
     def _announce_end(self, run_id: str) -> None:
         for endings in self._endings.values():
@@ -116,6 +126,7 @@ class Scheduler:
                 ending.set_result(None)
 
     def _execute(self, run_id: str, kind: RunKind) -> None:
+        self._executing[run_id] = stopped = threading.Event()
         try:
             if why := self._run(run_id, kind):
                 self._retry(self._records[kind].end_in_error, run_id, why)
@@ -124,18 +135,22 @@ class Scheduler:
                 self.store.runs.put_back(run_id)  # changes nothing if the user cancelled it
         finally:
             self._announce_end(run_id)
+            self._executing.pop(run_id, None)
+            stopped.set()
 
     def _run(self, run_id: str, kind: RunKind) -> str | None:
         """Store the run's outcome, or say why there is none."""
 
         def cancelled() -> bool:
-            return self.stopping.is_set() or run_id not in self._endings[kind]
+            return self.stopping.is_set() or run_id in self._cancelled or run_id not in self._endings[kind]
 
         started = self._retry(self.store.runs.start, run_id)
         if started is None:
             return None
         if started.attempts > MAX_ATTEMPTS:
             return f"the service died {MAX_ATTEMPTS} times while this {kind} was running"
+        if started.body is None:
+            return f"the {kind} can no longer run: its tensors are gone from the data folder"
         try:
             result = self.executor.execute(RunTask(run_id, kind, started.body, cancelled, self._note_progress))
             self._retry(self._records[kind].keep, result)

@@ -14,11 +14,11 @@ from crossplace.service.check.runner import Cancelled
 from crossplace.service.config import Limits
 from crossplace.service.reporting.tensor_summaries import Summaries, summarise
 from crossplace.service.schemas.listings import RunKind
-from crossplace.service.schemas.parsing import parse_json, parse_sweep
+from crossplace.service.schemas.parsing import parse_stored, parse_sweep
 from crossplace.service.schemas.report import Report
 from crossplace.service.schemas.sweep import SweepReport
 from crossplace.service.sweep.plan import plan_sweep
-from crossplace.service.sweep.run import run_sweep
+from crossplace.service.sweep.run import SweepCancelled, run_sweep
 from crossplace.workers.process.pool import Places
 
 _PROGRESS_SHARE = 0.05  # of a sweep's time, at most, goes to reporting its progress
@@ -52,7 +52,7 @@ def execute_task(run: RunTask, places: Places, limits: Limits) -> TaskResult:
 
 
 def _execute_job(run: RunTask, places: Places, limits: Limits) -> TaskResult:
-    checked = run_check(parse_json(run.body), places, limits, cancelled=run.cancelled)
+    checked = run_check(parse_stored(run.body), places, limits, cancelled=run.cancelled)
     return TaskResult([JobResult(checked.report(run.id), checked.result.tensors, summarise(checked))])
 
 
@@ -65,8 +65,12 @@ def _execute_sweep(run: RunTask, places: Places, limits: Limits) -> TaskResult:
             run.progress(report)
             due = start + (time.monotonic() - start) / _PROGRESS_SHARE
 
-    sweep = plan_sweep(parse_sweep(parse_json(run.body)), limits, places.names, places.catalogue)
-    swept, jobs = run_sweep(run.id, sweep, places, cancelled=run.cancelled, progress=progress), []
+    sweep = plan_sweep(parse_sweep(parse_stored(run.body)), limits, places.names, places.catalogue)
+    try:
+        swept, jobs = run_sweep(run.id, sweep, places, cancelled=run.cancelled, progress=progress), []
+    except SweepCancelled as stop:
+        run.progress(stop.result.report)
+        raise
     for finding, checked in zip(swept.report.findings, swept.evidence, strict=True):
         _stop_if_cancelled(run)
         finding.job_id = uuid.uuid4().hex

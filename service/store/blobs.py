@@ -33,7 +33,9 @@ class Blobs:
         return (path for path in self._folder.glob("??/*") if path.suffix in (".npy", ".partial"))
 
     def put(self, array: NDArray[Any]) -> Blob:
-        content = npy_bytes(array)
+        return self.put_file(npy_bytes(array))
+
+    def put_file(self, content: bytes) -> Blob:
         digest = hashlib.sha256(content).hexdigest()
         try:
             os.utime(self.path(digest))  # so that a prune under way spares it

@@ -85,6 +85,11 @@ def _server_engine(url: URL) -> Engine:
 def _sqlite_engine(url: URL) -> Engine:
     if not url.database or url.database == ":memory:":
         raise ValueError("jobs must outlive the service, so name a file, such as sqlite:///crossplace.db.")
+    if sqlite3.sqlite_version_info < (3, 35):  # the first with RETURNING
+        fix = "use a Python with a newer one, or PostgreSQL"
+        raise ValueError(
+            f"the service needs SQLite 3.35 or later, and this Python has {sqlite3.sqlite_version}: {fix}."
+        )
     Path(url.database).parent.mkdir(parents=True, exist_ok=True)
     engine = create_engine(url, connect_args={"timeout": 60, "isolation_level": None})
 

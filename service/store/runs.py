@@ -16,8 +16,10 @@ from crossplace.service.reporting.cells import grouped
 from crossplace.service.schemas.listings import RunKind
 from crossplace.service.schemas.report import Report, Result, worst_of
 from crossplace.service.schemas.sweep import Cell, SweepReport
+from crossplace.service.store import requests as stored_requests
+from crossplace.service.store.blobs import Blobs
 from crossplace.service.store.search import digest, digests
-from crossplace.service.store.tables import labels, reports, requests, run_places, runs
+from crossplace.service.store.tables import labels, reports, request_parts, requests, run_places, runs
 
 log = logging.getLogger(__name__)
 
@@ -28,26 +30,29 @@ _UNFINISHED = runs.c.state.in_(["queued", "running"])
 
 
 class Started(NamedTuple):
-    body: bytes
+    body: bytes | None  # None if a part of it is gone
     attempts: int
 
 
 class Waiting(NamedTuple):
     id: str
     kind: RunKind
+    attempts: int
     places: list[str]
 
 
 class RunStore:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, engine: Engine, blobs: Blobs) -> None:
+        self._engine, self._blobs = engine, blobs
 
     def add(self, report: AnyReport, body: bytes, places: Iterable[str], key: str | None = None) -> bool:
         """Keep a queued run: its report so far, and the request as it was posted. False if its key is taken."""
         kind: RunKind = "job" if isinstance(report, Report) else "sweep"
+        request = stored_requests.split(body, self._blobs)
         try:
             with self._engine.begin() as db:
-                create(db, report, body, places, post_key=key and digest(f"{kind}={key}"))
+                run = create(db, report, request.rest, places, post_key=key and digest(f"{kind}={key}"))
+                insert_rows(db, request_parts, run, request.rows())
         except IntegrityError:
             if key and self.with_key(kind, key):
                 return False
@@ -65,8 +70,9 @@ class RunStore:
             run = _advance(db, run_id, state="running", attempts=runs.c.attempts + 1)
             if run is None:
                 return None
-            query = select(requests.c.body, runs.c.attempts).join_from(requests, runs).where(runs.c.serial == run)
-            return Started(*db.execute(query).one())
+            request = stored_requests.read(db, run_id)
+            attempts = db.execute(select(runs.c.attempts).where(runs.c.serial == run)).scalar_one()
+        return Started(request and request.joined(self._blobs), attempts)
 
     def put_back(self, run_id: str) -> None:
         """Queue a run again after a clean stop, which does not count as an attempt."""
@@ -86,9 +92,10 @@ class RunStore:
         return self.unfinished()
 
     def unfinished(self) -> list[Waiting]:
-        query = select(runs.c.id, runs.c.kind, run_places.c.place).outerjoin_from(runs, run_places).where(_UNFINISHED)
+        columns = runs.c.id, runs.c.kind, runs.c.attempts, run_places.c.place
+        query = select(*columns).outerjoin_from(runs, run_places).where(_UNFINISHED)
         with self._engine.connect() as db:
-            found = grouped(db.execute(query.order_by(runs.c.serial)), lambda row: (row.id, row.kind))
+            found = grouped(db.execute(query.order_by(runs.c.serial)), lambda row: (row.id, row.kind, row.attempts))
         return [Waiting(*run, [row.place for row in rows if row.place]) for run, rows in found.items()]
 
     def queues(self) -> Counter[tuple[str, RunKind]]:
@@ -104,21 +111,27 @@ class RunStore:
             return db.execute(select(runs.c.kind).where(runs.c.id == run_id)).scalar()
 
     def request(self, run_id: str, max_bytes: int | None = None) -> bytes | None:
-        query = select(requests.c.body).join_from(requests, runs).where(runs.c.id == run_id)
-        if max_bytes is not None:
-            query = query.where(func.length(requests.c.body) <= max_bytes)
+        """Give the request as it was posted. None if it is longer than `max_bytes`, or its tensors were pruned."""
+        short = [] if max_bytes is None else [func.length(requests.c.body) <= max_bytes]
         with self._engine.connect() as db:
-            return db.execute(query).scalar()
+            request = stored_requests.read(db, run_id, *short)
+        return None if request is None or (short and request.parts) else request.joined(self._blobs)
+
+    def was_posted_as(self, run_id: str, body: bytes) -> bool:
+        with self._engine.connect() as db:
+            request = stored_requests.read(db, run_id)
+        return request in ((body, []), stored_requests.split(body, None))  # the first release split none
 
 
-def create(db: Connection, report: AnyReport, body: bytes, places: Iterable[str], **columns: str | None) -> None:
+def create(db: Connection, report: AnyReport, body: bytes, places: Iterable[str], **columns: str | None) -> int:
     kind = {"kind": "job", "op": report.op} if isinstance(report, Report) else {"kind": "sweep"}
     new = insert(runs).values(**kind, **columns, id=report.id, state="queued", attempts=0, created_at=datetime.now(UTC))
-    run = db.execute(new.values(about=_about(report)).returning(runs.c.serial)).scalar_one()
+    run: int = db.execute(new.values(about=_about(report)).returning(runs.c.serial)).scalar_one()
     insert_rows(db, requests, run, [{"body": body}])
     insert_rows(db, reports, run, [{"body": _body(report)}])
     insert_rows(db, labels, run, [{"key": key, "digest": found} for key, found in digests(report.labels).items()])
     insert_rows(db, run_places, run, [{"place": place, "emulated": False} for place in set(places)])
+    return run
 
 
 def record(db: Connection, report: AnyReport) -> int | None:
@@ -130,6 +143,15 @@ def record(db: Connection, report: AnyReport) -> int | None:
         db.execute(update(reports).where(reports.c.run == run).values(body=_body(report)))
         if done:
             _replace_places(db, run, report.results if isinstance(report, Report) else report.cells)
+    return run
+
+
+def record_cancelled(db: Connection, report: SweepReport) -> int | None:
+    """Keep the last report of a sweep, if it was cancelled. One that a stopping service ends will run again."""
+    change = update(runs).where(runs.c.id == report.id, runs.c.state == "cancelled").values(about=_about(report))
+    run: int | None = db.execute(change.returning(runs.c.serial)).scalar()
+    if run is not None:
+        db.execute(update(reports).where(reports.c.run == run).values(body=_body(report)))
     return run
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import ExitStack
 from pathlib import Path
 
 from sqlalchemy import select
@@ -12,6 +13,7 @@ from crossplace.service.store.cells import CellStore
 from crossplace.service.store.database import default_data_folder, file_of, open_database
 from crossplace.service.store.disk import Disk
 from crossplace.service.store.jobs import JobStore
+from crossplace.service.store.lock import only_service
 from crossplace.service.store.runs import RunStore
 from crossplace.service.store.sweeps import SweepStore
 from crossplace.service.store.tokens import TokenStore
@@ -20,23 +22,28 @@ from crossplace.service.store.worker_places import WorkerPlaceStore
 
 class Store:
     def __init__(self, database: str, data_folder: Path | None = None, *, min_free_disk: int = 0) -> None:
-        self.engine = open_database(database)
+        self.engine, self._claims = open_database(database), ExitStack()
         self.folder = (data_folder or default_data_folder(self.engine.url)).resolve()
         self.disk = Disk((self.folder, (file_of(self.engine.url) or self.folder).resolve()), min_free_disk)
         try:
             self.blobs = Blobs(self.folder / "tensors", self.disk)
         except OSError as error:
             raise Refused("--data", f"cannot keep tensors in {error.filename}: {error.strerror}.") from None
-        self.runs = RunStore(self.engine)
+        self.runs = RunStore(self.engine, self.blobs)
         self.jobs = JobStore(self.engine, self.blobs)
         self.sweeps = SweepStore(self.engine)
         self.cells = CellStore(self.engine)
         self.tokens = TokenStore(self.engine)
         self.announced = WorkerPlaceStore(self.engine)
 
+    def claim(self) -> None:
+        """Become the database's one service, until `close`. A second would take the first's running jobs for lost."""
+        self._claims.enter_context(only_service(self.engine))
+
     def ping(self) -> None:
         with self.engine.connect() as db:
             db.execute(select(1))
 
     def close(self) -> None:
+        self._claims.close()
         self.engine.dispose()

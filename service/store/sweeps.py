@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from sqlalchemy import Engine, select
 
-from crossplace.service.reporting.cells import cell_records
+from crossplace.service.reporting.cells import GOOD, cell_records
 from crossplace.service.schemas.listings import RunFilter, SweepPage, SweepSummary
 from crossplace.service.schemas.sweep import SweepReport
 from crossplace.service.store import cells, runs, search, tables
@@ -19,14 +19,19 @@ class SweepStore:
         self._engine = engine
 
     def record(self, report: SweepReport, evidence: Sequence[FinishedJob] = ()) -> None:
-        """Keep the report so far, or the last one with a job for each finding, unless the sweep has ended."""
+        """Keep the report so far, or the last one with a job for each finding, unless the sweep has ended.
+
+        A report that is `cancelled` holds what the sweep had found when it stopped, and is kept only for such a sweep.
+        """
         with self._engine.begin() as db:
-            run = runs.record(db, report)
+            run = runs.record_cancelled(db, report) if report.state == "cancelled" else runs.record(db, report)
             if run is None:
                 return
             found = cell_records(report)
             if report.state == "done":
                 cells.forget_others(db, run, found)
+            elif report.state == "cancelled":  # an op that was cut short has not passed
+                found = [cell for cell in found if cell.verdict not in GOOD]
             cells.keep(db, run, report.labels, found, only_new=report.state != "done")
             for finding, ending in reversed(list(zip(report.findings, evidence))):  # so the worst is listed first
                 # It fills no cell: the sweep's own stands for many more cases.

@@ -77,6 +77,17 @@ runs = Table(
 requests = Table("requests", metadata, _run(), Column("body", LargeBinary, nullable=False))
 reports = Table("reports", metadata, _run(), Column("body", JSON, nullable=False))
 
+# The large parts of a request, which are files beside the tensors. `requests` then holds the rest of it.
+request_parts = Table(
+    "request_parts",
+    metadata,
+    _run(),
+    Column("number", Integer, primary_key=True),
+    Column("position", BigInteger, nullable=False),
+    Column("digest", Text, nullable=False),
+    Column("encoded", Boolean, nullable=False),
+)
+
 labels = Table(
     "labels",
     metadata,

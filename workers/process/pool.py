@@ -21,6 +21,7 @@ from crossplace.workers.place import Outcome, PlaceDescription, RunOptions
 from crossplace.workers.process.background import Background
 from crossplace.workers.process.supervisor import Supervisor
 from crossplace.workers.registry import DEFAULT_PLACES, PlaceSpec, built_in_names, parse_place
+from crossplace.workers.system import check_system
 
 log = logging.getLogger(__name__)
 
@@ -57,6 +58,7 @@ class Pool:
         memory_limit: int | None = None,
         formulas: Sequence[Provider] = (),
     ) -> None:
+        check_system()
         self.time_limit, self._memory_limit = time_limit, memory_limit
         self._specs: dict[str, PlaceSpec] = {}
         self._supervisors: dict[str, Supervisor] = {}

@@ -135,6 +135,10 @@ class Supervisor:
         if self._shared.caller not in (0, self._shared.pid) and not call.done():
             self._stop()
             raise ProcessExpired("it exited", code=0)  # type: ignore[no-untyped-call]
+        # Nor does it answer once one of its own threads has died, which copying large tensors can cause.
+        if self._process and not self._process.active and not wait([call], 1).done:
+            self._stop()
+            raise MemoryError("there is not enough memory to pass the tensors to it or back")
 
     def _stop(self) -> None:
         process, self._process = self._process, None

@@ -93,7 +93,8 @@ def test_a_stuck_sweep_shows_its_progress_holds_up_no_job_and_can_be_cancelled(s
     assert service.check(op="square", order=0, places=["gated"])["verdict"] == "pass"
     running = service.http.get(location).json()
     assert (running["state"], running["verdict"], running["progress"]["total"]) == ("running", None, 2)
-    assert service.http.post(f"{location}/cancel").json() == running | {"state": "cancelled"}
+    cancelled = service.http.post(f"{location}/cancel").json()
+    assert (cancelled["state"], cancelled["verdict"], cancelled["progress"]["done"]) == ("cancelled", None, 1)
 
 
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM], ids=lambda stop: stop.name)

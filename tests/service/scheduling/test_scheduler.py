@@ -53,3 +53,23 @@ def test_a_bug_in_sweeping_ends_the_sweep_as_an_error(scheduler, monkeypatch):
     report = scheduler.store.sweeps.report(sweep_id)
     assert (report.state, report.verdict, report.findings[0].place) == ("done", "error", "service")
     assert "ZeroDivisionError" in report.findings[0].detail
+
+
+def test_runs_that_were_beside_a_killer_are_not_given_up_with_it(scheduler, monkeypatch):
+    for job_id in ("killer", "innocent"):
+        scheduler.store.runs.add(Report(id=job_id, state="queued", op="tanh", dtype="float32", order=1), BODY, ["cpu"])
+        for _ in range(4):
+            scheduler.store.runs.start(job_id)
+    beside, execute = [], scheduler.executor.execute
+
+    def noting_the_others(run):
+        result = execute(run)
+        beside.append(
+            sum(scheduler.store.jobs.report(other).state == "running" for other in ("killer", "innocent")) - 1
+        )
+        return result
+
+    monkeypatch.setattr(scheduler.executor, "execute", noting_the_others)
+    scheduler.resume()
+    assert [ended(scheduler, job_id).verdict for job_id in ("killer", "innocent")] == ["pass", "pass"]
+    assert beside == [0, 0]
