@@ -69,10 +69,11 @@ def assert_sweep(
     __tracebackhide__ = True
     limits, accepted = configured_limits([]), read(Path(known)) if known else {}
     pool = _pool(places, limits)
-    request = ({"ops": list(ops)} if ops else {}) | fields | _named(pool)
+    request = ({"ops": list(ops)} if ops else {}) | {"judge_all": bool(known)} | fields | _named(pool)
     plan = plan_sweep(parse_sweep(request), limits, pool.names, pool.catalogue)
     report = run_sweep(uuid.uuid4().hex, plan, pool).report
-    _conclude(Review(checks.of_sweep(report), accepted, strict), lambda: print_sweep(report))
+    review = Review(checks.of_sweep(report), accepted, strict, place_warnings=checks.warnings_of(pool))
+    _conclude(review, lambda: print_sweep(report))
     return report
 
 
@@ -116,6 +117,10 @@ def _conclude(review: Review, show: Callable[[], None]) -> None:
         lines = [*shown.getvalue().strip().splitlines(), *(map(printable, review.lines()) if review.known else ())]
         check, problem = review.new[0]
         raise AssertionError("\n".join([printable(f"{problem.verdict}: {check}"), *map(str.rstrip, lines)]))
+    for place, text in review.warnings:
+        if review.strict:
+            raise AssertionError(printable(f"warn: {place}: {text}"))
+        warnings.warn(printable(f"{place}: {text}"), stacklevel=3)
     if review.verdict == "skipped":
         reasons = dict.fromkeys(f"{check.place}: {check.detail}" for check in review.checks)
         raise SkipTest(printable(f"nothing was judged: {'; '.join(reasons) or 'no place has these ops'}"))

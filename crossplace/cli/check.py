@@ -13,6 +13,7 @@ import typer
 from crossplace.cli import exits
 from crossplace.cli.gate import Gate, JunitOption, KnownOption, MarkdownOption, UpdateKnownOption
 from crossplace.cli.html_reports import HtmlOption, local_view, remote_view, write_jobs
+from crossplace.cli.interruption import Interruption
 from crossplace.cli.options import JsonOption, LimitsOption, PlacesOption, ReferenceOption, ServerOption, TokenOption
 from crossplace.kernels.errors import Refused
 from crossplace.output.terminal import counting
@@ -57,22 +58,28 @@ def check(
     from crossplace.service.config import configured_limits
 
     overrides = {field: value for field, value in {"dtype": dtype, "order": order}.items() if value is not None}
-    reports, refusals, views = [], [], []
-    with exits.exit_on_refusal():
-        if bool(files) == (op is not None):
-            raise Refused("", "give either job files or --op NAME, as in: crossplace check --op tanh")
-        settings, gate = configured_limits(limits or []), Gate(known, update_known, junit, markdown, strict)
-        sources = job_sources(files or [], besides=known)
-        ranks, ranking = not as_json and sources != (files or []), Ranking()
-        with _remote(server, token, places or []) if server else _local(places or [], settings) as run:
-            for source in counting(sources, ranks) if files else [""]:
-                try:
-                    job = read_job(source, settings.max_request_bytes) if files else {"op": op}
-                    report, view, reference_of = run(job | overrides)
-                except Refused as refusal:
-                    exits.complain(f"{source}: {refusal}" if source else str(refusal))
-                    refusals.append((source or str(op), str(refusal)))
-                else:
+    reports, refusals, views, done = [], [], [], True
+    with exits.exit_on_refusal(), Interruption() as interruption:
+        gate = Gate(known, update_known, junit, markdown, html, strict)
+        with gate.reporting_failure("check"):
+            if bool(files) == (op is not None):
+                raise Refused("", "give either job files or --op NAME, as in: crossplace check --op tanh")
+            settings, sources = configured_limits(limits or []), job_sources(files or [], besides=known)
+            ranks, ranking = not as_json and sources != (files or []), Ranking()
+            with _remote(server, token, places or []) if server else _local(places or [], settings) as run:
+                for source in counting(sources, ranks) if files else [""]:
+                    try:
+                        job = read_job(source, settings.max_request_bytes) if files else {"op": op}
+                        report, view, reference_of = run(job | overrides)
+                    except KeyboardInterrupt:
+                        done = False
+                        break
+                    except Exception as error:
+                        if server and _is_from_service(error):  # the other jobs would only wait for it in turn
+                            raise
+                        refusals.append((source or str(op), why := exits.explained(error)))
+                        exits.complain(f"{source}: {why}" if source else why)
+                        continue
                     if not ranks or report.verdict in ("fail", "error"):
                         _show(report, source, as_json)
                     reports.append((source, report))
@@ -80,13 +87,20 @@ def check(
                     if ranks:
                         ranking.add(source, report, reference_of)
                     del view, reference_of  # and the tensors that they hold
-        ranking.print()
-        if html:
-            write_jobs(html, views)
-        checks = [of_job(report, Path(source).stem.strip("-") or None) for source, report in reports]
+            ranking.print()
+            if html:
+                write_jobs(html, views, refusals)
+        checks = [of_job(report, Path(source).stem.strip("-") or None, source) for source, report in reports]
         statuses = [gate.status(found, done=report.state == "done") for found, (_, report) in zip(checks, reports)]
-        gate.close([check for found in checks for check in found], refusals)
-    raise typer.Exit(exits.worst_status(statuses + [exits.REFUSED] * len(refusals)))
+        gate.close([check for found in checks for check in found], refusals, done=done)
+    statuses += [exits.REFUSED] * len(refusals) + [exits.FAILED] * (not done)
+    raise typer.Exit(interruption.status(exits.worst_status(statuses)))
+
+
+def _is_from_service(error: Exception) -> bool:
+    from crossplace.client import ServiceError
+
+    return isinstance(error, ServiceError)
 
 
 @contextmanager

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,12 +11,13 @@ import typer
 from typer import Option
 
 from crossplace.cli import exits
-from crossplace.cli.html_reports import check_writable
+from crossplace.cli.html_reports import check_writable, write_jobs
 from crossplace.kernels.errors import Refused
 from crossplace.output.terminal import printable
 
 if TYPE_CHECKING:
     from crossplace.gate.checks import Check
+    from crossplace.gate.review import Review
 
 KnownOption = Annotated[
     Path | None, Option("--known", metavar="FILE", dir_okay=False, help="Accepted findings: only others fail the run.")
@@ -36,41 +38,80 @@ MarkdownOption = Annotated[
 class Gate:
     """The gate is made before the run, so that a bad file is refused at once."""
 
-    def __init__(self, known: Path | None, update: bool, junit: Path | None, markdown: Path | None, strict: bool):
+    def __init__(
+        self,
+        known: Path | None,
+        update: bool,
+        junit: Path | None,
+        markdown: Path | None,
+        html: Path | None,
+        strict: bool,
+    ) -> None:
         from crossplace.gate.known import read
 
-        if update and not known:
-            raise Refused("--update-known", "needs --known FILE to write to.")
-        files = [path.resolve() for path in (known, junit, markdown) if path]
+        files = [path.resolve() for path in (known, junit, markdown, html) if path]
         if len(set(files)) < len(files):
-            raise Refused("", "--known, --junit and --markdown each need a file of their own.")
-        if update:
-            check_writable(known)
+            raise Refused("", "--known, --junit, --markdown and --html each need a file of their own.")
         self._file, self._update, self._junit, self._markdown, self._strict = known, update, junit, markdown, strict
-        self._known = read(known) if known and (known.exists() or not update) else {}
+        self._html = html
+        self.place_warnings: dict[str, str] = {}
+        with self.reporting_failure("--known"):
+            if update and not known:
+                raise Refused("--update-known", "needs --known FILE to write to.")
+            if update:
+                check_writable(known)
+            self._known = read(known) if known and (known.exists() or not update) else {}
 
-    def status(self, checks: Sequence[Check], *, done: bool = True) -> int:
+    @contextmanager
+    def reporting_failure(self, subject: str) -> Iterator[None]:
+        """If the run cannot go on, the reports say why. Otherwise a CI system would show none, or an old one."""
         from crossplace.gate.review import Review
 
-        review = Review(checks, self._known, self._strict)
-        review = Review(checks, review.updated(), self._strict) if self._update else review
+        try:
+            yield
+        except Exception as error:
+            self._write(review := Review([], refusals=[(subject, exits.explained(error))]))
+            if self._html:
+                write_jobs(self._html, [], review.refusals)
+            raise
+        except KeyboardInterrupt:
+            self._write(Review([], finished=False))
+            raise
+
+    def status(self, checks: Sequence[Check], *, done: bool = True) -> int:
+        review = self._review(checks, (), done)
+        if self._update:
+            review.known = review.updated()
         return exits.status_of(review.verdict if done else None, strict=self._strict)
 
     def close(self, checks: Sequence[Check], refusals: Sequence[tuple[str, str]] = (), *, done: bool = True) -> None:
         """Report on standard error, which leaves --json alone, and write the files."""
-        from crossplace.gate import junit, known, markdown
-        from crossplace.gate.review import Review
+        from crossplace.gate import known
 
-        review = Review(checks, self._known, self._strict, refusals)
+        review = self._review(checks, refusals, done)
+        for place, text in review.warnings:
+            typer.echo(printable(f"warn: {place}: {text}"), err=True)
         if self._file:
             typer.echo(printable("\n".join(review.lines())), err=True)
-        if self._file and self._update and done:
-            review.known = review.updated()
-            known.write(self._file, review.known)
-            typer.echo(printable(f"{self._file} is up to date. Give each new entry its reason."), err=True)
+        try:
+            if self._file and self._update and done:
+                known.write(self._file, updated := review.updated())
+                review.known = updated
+                typer.echo(printable(f"{self._file} is up to date. Give each new entry its reason."), err=True)
+        finally:
+            self._write(review)
+
+    def _review(self, checks: Sequence[Check], refusals: Sequence[tuple[str, str]], done: bool) -> Review:
+        from crossplace.gate.review import Review
+
+        return Review(checks, self._known, self._strict, refusals, self.place_warnings, done)
+
+    def _write(self, review: Review) -> None:
+        from crossplace.gate import junit, markdown
+
         for path, render in ((self._junit, junit.junit), (self._markdown, markdown.markdown)):
             try:
                 if path:
-                    path.write_text(render(review), "utf-8")
+                    path.write_text(render(review), "utf-8", "backslashreplace")
             except OSError as error:
                 raise Refused("", f"cannot write {path}: {error.strerror}.") from None

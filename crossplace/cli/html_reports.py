@@ -47,10 +47,10 @@ def remote_view(client: Client, job_id: str) -> JobView:
     return JobView(client.report(job_id), client.summaries(job_id))
 
 
-def write_jobs(path: Path, jobs: Sequence[JobView]) -> None:
+def write_jobs(path: Path, jobs: Sequence[JobView], refusals: Sequence[tuple[str, str]]) -> None:
     from crossplace.service.dashboard.standalone import jobs_report
 
-    _write(path, jobs_report(jobs))
+    _write(path, jobs_report(jobs, refusals))
 
 
 def write_sweep(path: Path, sweep: SweepReport, view_of: Callable[[int], JobView | None], catalogue: Catalogue) -> None:

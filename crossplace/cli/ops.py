@@ -20,7 +20,8 @@ def ops(
     as_json: JsonOption = False,
 ) -> None:
     """List the ops, with their inputs and attributes."""
-    found = _catalogue(server, token)
+    with exit_on_refusal():
+        found = _catalogue(server, token)
     if name is not None:
         by_name = {alias.lower(): op for op in found for alias in (op["name"], *op["aliases"])}
         with exit_on_refusal():
@@ -55,7 +56,7 @@ def _slot(slot: dict[str, Any]) -> str:
 
 
 def _attribute(attr: dict[str, Any]) -> str:
-    return f"{attr['name']}={json.dumps(attr['default'])}" if "default" in attr else str(attr["name"])
+    return f"{attr['name']} (required)" if attr["required"] else f"{attr['name']}={json.dumps(attr['default'])}"
 
 
 def _particulars(op: dict[str, Any]) -> str:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 from typer import Option
@@ -13,6 +13,7 @@ from typer import Option
 from crossplace.cli import exits
 from crossplace.cli.gate import Gate, JunitOption, KnownOption, MarkdownOption, UpdateKnownOption
 from crossplace.cli.html_reports import HtmlOption, local_view, remote_view, write_sweep
+from crossplace.cli.interruption import Interruption
 from crossplace.cli.options import (
     AllowOption,
     DtypesOption,
@@ -32,10 +33,21 @@ from crossplace.kernels.errors import Refused
 
 if TYPE_CHECKING:
     from crossplace.client import Client
+    from crossplace.kernels.catalogue import Catalogue
     from crossplace.service.config import Limits
+    from crossplace.service.dashboard.job_view import JobView
     from crossplace.service.schemas.sweep import SweepReport
+    from crossplace.workers.process.pool import Pool
 
 Watcher = Callable[["SweepReport"], None]
+
+
+class Swept(NamedTuple):
+    report: SweepReport
+    warnings: dict[str, str]  # by place
+    catalogue: Catalogue
+    pytest_files: Callable[[], dict[int, str]]  # by fault; these two are made only if wanted
+    view_of: Callable[[int], JobView | None]  # the smallest job of the finding at a position
 
 
 def sweep(
@@ -66,30 +78,37 @@ def sweep(
     from crossplace.gate.checks import of_sweep
     from crossplace.output.sweep_summary import print_sweep, save_faults
     from crossplace.service.config import configured_limits
+    from crossplace.workers.process.pool import Pool
 
     given: dict[str, Any] = {"ops": ops, "dtypes": dtypes, "order": order, "effort": effort, "seed": seed}
     given |= {"allow": allow, "require": require, "in_place": in_place}
     given["labels"] = dict(text.partition("=")[::2] for text in labels or [])
+    given["judge_all"] = True if known else None  # or a known fault would hide those that come after it
     request = {field: value for field, value in given.items() if value is not None}
-    with exits.exit_on_refusal():
-        gate = Gate(known, update_known, junit, markdown, strict)
-        if save:
-            _make(save)
-        with _progress_bar() as watch:
-            if server:
-                with exits.connect(server, token) as client:
-                    report, files = _remote(client, request, places or [], watch, bool(save), html)
+    with exits.exit_on_refusal(), Interruption() as interruption:
+        gate = Gate(known, update_known, junit, markdown, html, strict)
+        with gate.reporting_failure("sweep"), ExitStack() as stack:
+            if save:
+                _make(save)
+            with _progress_bar() as watch:
+                if server:
+                    client = stack.enter_context(exits.connect(server, token))
+                    swept = _remote(client, request, places or [], watch)
+                else:
+                    settings = configured_limits(limits or [])
+                    pool = Pool(places or [], time_limit=settings.time_limit, memory_limit=settings.memory_limit)
+                    swept = _local(stack.enter_context(pool), request, settings, watch, interruption)
+            report, gate.place_warnings = swept.report, swept.warnings
+            saved = save_faults(report, swept.pytest_files(), save) if save else {}
+            if as_json:
+                typer.echo(report.model_dump_json().encode())
             else:
-                report, files = _local(request, places or [], configured_limits(limits or []), watch, bool(save), html)
-        saved = save_faults(report, files, save) if save else {}
-    if as_json:
-        typer.echo(report.model_dump_json().encode())
-    else:
-        print_sweep(report, saved)
-    checks, done = of_sweep(report), report.state == "done"
-    with exits.exit_on_refusal():
+                print_sweep(report, saved)
+            if html:
+                write_sweep(html, report, swept.view_of, swept.catalogue)
+        checks, done = of_sweep(report), report.state == "done"
         gate.close(checks, done=done)
-    raise typer.Exit(gate.status(checks, done=done))
+    raise typer.Exit(interruption.status(gate.status(checks, done=done)))
 
 
 def _make(folder: Path) -> None:
@@ -99,48 +118,64 @@ def _make(folder: Path) -> None:
         raise Refused("--save", f"cannot make the folder {folder}: {error.strerror}") from None
 
 
-def _local(
-    request: dict[str, Any], places: list[str], limits: Limits, watch: Watcher, with_files: bool, html: Path | None
-) -> tuple[SweepReport, dict[int, str]]:
-    """Give the report and, if they are asked for, a pytest file for each fault."""
+def _local(pool: Pool, request: dict[str, Any], limits: Limits, watch: Watcher, interruption: Interruption) -> Swept:
     import uuid
 
+    from crossplace.gate.checks import warnings_of
     from crossplace.service.reporting.faults import faults
     from crossplace.service.reporting.pytest_file import pytest_file
     from crossplace.service.schemas.parsing import parse_sweep
     from crossplace.service.sweep.plan import plan_sweep
-    from crossplace.service.sweep.run import run_sweep
-    from crossplace.workers.process.pool import Pool
+    from crossplace.service.sweep.run import SweepCancelled, run_sweep
 
-    with Pool(places, time_limit=limits.time_limit, memory_limit=limits.memory_limit) as pool:
-        asked = parse_sweep(request | {"places": pool.given} if places else request)
-        plan = plan_sweep(asked, limits, pool.names, pool.catalogue)
-        swept, files = run_sweep(uuid.uuid4().hex, plan, pool, progress=watch), {}
-        for primary in (fault.primary for fault in faults(swept.report.findings) if with_files):
+    asked = parse_sweep(request | {"places": pool.given} if pool.given else request)
+    plan = plan_sweep(asked, limits, pool.names, pool.catalogue)
+    pool.start()
+    warnings, interruption.graceful = warnings_of(pool), True
+    try:
+        swept = run_sweep(uuid.uuid4().hex, plan, pool, progress=watch, cancelled=interruption.happened)
+    except SweepCancelled as stop:
+        swept = stop.result
+
+    def pytest_files() -> dict[int, str]:
+        files = {}
+        for primary in (fault.primary for fault in faults(swept.report.findings)):
             job, checked = swept.evidence[swept.report.findings.index(primary)]
             result = next(result for result in checked.results if result.tensor == primary.tensor)
             files[primary.fault] = pytest_file(job, result, pool.argument_of(primary.place))
-        if html:
-            write_sweep(html, swept.report, lambda position: local_view("", swept.evidence[position]), pool.catalogue)
-        return swept.report, files
+        return files
+
+    return Swept(swept.report, warnings, pool.catalogue, pytest_files, lambda at: local_view("", swept.evidence[at]))
 
 
-def _remote(
-    client: Client, request: dict[str, Any], places: list[str], watch: Watcher, with_files: bool, html: Path | None
-) -> tuple[SweepReport, dict[int, str]]:
+def _remote(client: Client, request: dict[str, Any], places: list[str], watch: Watcher) -> Swept:
     from crossplace.kernels.catalogue import BUILT_IN
     from crossplace.service.reporting.faults import faults
+    from crossplace.workers.place import WARNINGS
 
-    report, files = client.sweep(request | {"places": places} if places else request, progress=watch), {}
-    for primary in (fault.primary for fault in faults(report.findings) if with_files):
-        if primary.job_id and primary.tensor:  # a cancelled sweep stores no jobs, and an absent place has no result
-            files[primary.fault] = client.pytest_file(primary.job_id, primary.place, primary.tensor)
-    if html:
-        ids = [finding.job_id for finding in report.findings]
-        write_sweep(
-            html, report, lambda position: remote_view(client, job) if (job := ids[position]) else None, BUILT_IN
-        )
-    return report, files
+    ids: set[str] = set()
+
+    def progress(report: SweepReport) -> None:
+        ids.add(report.id)
+        watch(report)
+
+    try:
+        report = client.sweep(request | {"places": places} if places else request, progress=progress)
+    except KeyboardInterrupt:  # the client has cancelled it
+        if not ids:
+            raise
+        report = client.sweep_report(ids.pop())
+    warnings = {place.name: place.ran.get(WARNINGS, "") for place in client.places() if place.name in report.places}
+
+    def pytest_files() -> dict[int, str]:
+        """A cancelled sweep stores no jobs, and an absent place has no result."""
+        primaries = (fault.primary for fault in faults(report.findings))
+        return {p.fault: client.pytest_file(p.job_id, p.place, p.tensor) for p in primaries if p.job_id and p.tensor}
+
+    def view_of(position: int) -> JobView | None:
+        return remote_view(client, job) if (job := report.findings[position].job_id) else None
+
+    return Swept(report, warnings, BUILT_IN, pytest_files, view_of)
 
 
 @contextmanager

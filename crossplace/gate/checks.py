@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from crossplace.gate.extent import Extent, error_in
 from crossplace.service.reporting.cells import CellKey, job_cells, key_of
 from crossplace.service.reporting.text import notes, reason
 from crossplace.service.schemas.report import Report, Result, Verdict
 from crossplace.service.schemas.sweep import Cell, Finding, SweepReport
+from crossplace.workers.place import WARNINGS
+from crossplace.workers.process.pool import Pool
 
 
 class Where(NamedTuple):
@@ -29,6 +33,7 @@ class CheckProblem:
     text: str
     ran: bool = True  # false if the place was absent or did not start, which can never be accepted
     job: dict[str, Any] | None = None  # the smallest that shows it
+    extent: Extent | None = None
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,8 @@ class Check:
     verdict: Verdict
     detail: str = ""  # why it was skipped
     problems: list[CheckProblem] = field(default_factory=list)
+    warnings: str = ""  # of the place as a whole
+    source: str = ""  # the file of a job
 
     @property
     def place(self) -> str:
@@ -51,31 +58,65 @@ class Check:
         return f"{self.subject} on {self.place}, {self.where.dtype}, order {self.where.order}"
 
 
-def of_job(report: Report, name: str | None = None) -> list[Check]:
+def of_job(report: Report, name: str | None = None, source: str = "") -> list[Check]:
     """`name` is used if the job has none of its own."""
     problems: dict[CellKey, list[CheckProblem]] = defaultdict(list)
     first = {(r.place, r.order, r.verdict, r.cause): r for r in reversed(report.results)}
     for r in first.values():
         if r.verdict not in ("pass", "skipped"):
-            problem = CheckProblem(r.verdict, r.cause, f"{r.tensor}: {notes(r)}", _ran(r))
+            problem = CheckProblem(r.verdict, r.cause, f"{r.tensor}: {notes(r)}", _ran(r), extent=_in_job(r, report))
             problems[CellKey(report.op, r.place, report.dtype, r.order)].append(problem)
-    return [_check(cell, problems[key_of(cell)], report.name or name) for cell in job_cells(report)]
+    return [_check(cell, problems[key_of(cell)], report.name or name, source) for cell in job_cells(report)]
 
 
 def of_sweep(report: SweepReport) -> list[Check]:
     problems: dict[CellKey, list[CheckProblem]] = defaultdict(list)
+    cells = {key_of(cell): cell for cell in report.cells}
     for f in report.findings:
         text = ", ".join(filter(None, [f"{f.tensor}: {reason(f)}".removeprefix(": "), f.trigger]))
         text += f"; smallest case: {f.smallest}" if f.smallest else ""
-        problems[key_of(f)].append(CheckProblem(f.verdict, f.cause, text, _ran(f), f.job))
+        problems[key_of(f)].append(
+            CheckProblem(f.verdict, f.cause, text, _ran(f), f.job, _in_sweep(f, cells.get(key_of(f))))
+        )
     return [_check(cell, problems[key_of(cell)]) for cell in report.cells]
 
 
-def _check(cell: Cell, problems: list[CheckProblem], job: str | None = None) -> Check:
+def warnings_of(pool: Pool) -> dict[str, str]:
+    """A file whose kernels are all misspelt has no results to carry its warnings."""
+    return {name: pool.recall(name).ran.get(WARNINGS, "") for name in pool.given if pool.path_of(name)}
+
+
+def _check(cell: Cell, problems: list[CheckProblem], job: str | None = None, source: str = "") -> Check:
     # A sweep that was cancelled may have a cell whose finding is not written yet.
     if cell.verdict not in ("pass", "skipped", *(problem.verdict for problem in problems)):
         problems = [*problems, CheckProblem(cell.verdict, cell.cause, reason(cell))]
-    return Check(Where(*key_of(cell), job), cell.emulated, cell.verdict, cell.detail, problems)
+    where, warnings = Where(*key_of(cell), job), cell.ran.get(WARNINGS, "")
+    return Check(where, cell.emulated, cell.verdict, cell.detail, problems, warnings, source)
+
+
+def _in_job(first: Result, report: Report) -> Extent:
+    kind = first.place, first.order, first.verdict, first.cause
+    alike = [r for r in report.results if (r.place, r.order, r.verdict, r.cause) == kind]
+    tensors, ratio = sorted(r.tensor for r in alike), max(r.budget_ratio or 0 for r in alike)
+    return Extent(run="job", tensors=tensors, error=_error(first), ratio=_ratio(first, ratio))
+
+
+def _in_sweep(finding: Finding, cell: Cell | None) -> Extent | None:
+    """A sweep does not run the cases that are like one with an error, so those count as that error's."""
+    if cell is None:
+        return None
+    total, skipped = sum(cell.counts.values()), cell.counts.get("skipped", 0)
+    results, of = (finding.count + skipped, total) if finding.verdict == "error" else (finding.count, total - skipped)
+    error, ratio = _error(finding), _ratio(finding, cell.budget_ratio)
+    return Extent(run="sweep", results=results, of=of, error=error, ratio=ratio, trigger=finding.trigger or None)
+
+
+def _error(found: Result | Finding) -> str | None:
+    return error_in(found.detail) if found.verdict == "error" else None
+
+
+def _ratio(found: Result | Finding, ratio: float | None) -> float | None:
+    return float(f"{ratio:.3g}") if found.cause == "wrong_value" and ratio and math.isfinite(ratio) else None
 
 
 def _ran(found: Result | Finding) -> bool:

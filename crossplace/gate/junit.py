@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from crossplace.gate.checks import Check, CheckProblem
@@ -16,13 +17,19 @@ _LONGEST_JOB = 4000  # characters
 
 def junit(review: Review) -> str:
     tests: dict[str, list[Element]] = defaultdict(list)
-    for check in review.checks:
-        tests[check.place].append(_test(review, check))
+    for check, name in zip(review.checks, _names(review.checks)):
+        tests[check.place].append(_test(review, check, name))
+    for place, text in review.warnings:
+        test = Element("testcase", classname=f"{place}.warnings", name=text)
+        tests["warnings"].append(_ended(test, "failure" if review.strict else "skipped", text))
+    if not review.finished:
+        test = Element("testcase", classname="run", name="the run ends")
+        tests["run"].append(_ended(test, "error", "it was stopped before it had checked everything"))
     for source, why in review.refusals:
         tests["refused"].append(_ended(Element("testcase", classname="refused", name=source), "error", why))
     for key in review.gone:
         test = Element("testcase", classname="known", name=in_words(key))
-        tests["known"].append(_ended(test, "skipped", f"no longer shows: {review.known[key]}"))
+        tests["known"].append(_ended(test, "skipped", f"no longer shows: {review.known[key].reason}"))
     root = Element("testsuites", name="crossplace")
     for place, found in tests.items():
         SubElement(root, "testsuite", name=place).extend(found)
@@ -33,8 +40,17 @@ def junit(review: Review) -> str:
     return _NOT_XML.sub(lambda found: ascii(found[0])[1:-1], tostring(root, "unicode")) + "\n"
 
 
-def _test(review: Review, check: Check) -> Element:
-    name = f"{check.subject}, {check.where.dtype}, order {check.where.order}"
+def _names(checks: Sequence[Check]) -> Iterator[str]:
+    """A CI system shows only one test of each name, so jobs that share one are told apart by their files."""
+    shared, used = Counter(check.where for check in checks), Counter[tuple[str, str]]()
+    for check in checks:
+        name = f"{check.subject}, {check.where.dtype}, order {check.where.order}"
+        name += f" ({check.source})" if shared[check.where] > 1 and check.source else ""
+        used[check.place, name] += 1
+        yield name if used[check.place, name] == 1 else f"{name} #{used[check.place, name]}"
+
+
+def _test(review: Review, check: Check, name: str) -> Element:
     test = Element("testcase", classname=f"{check.place}.{check.where.op}", name=name)
     reasons = [review.reason_for(check, problem) for problem in check.problems]
     if new := review.new_in(check):

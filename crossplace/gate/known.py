@@ -5,15 +5,17 @@ from __future__ import annotations
 import itertools
 import json
 import os
+import re
 import shutil
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field, StringConstraints, ValidationError
 
 from crossplace.gate.checks import Where
+from crossplace.gate.extent import Extent
 from crossplace.kernels.catalogue import find_op, is_built_in
 from crossplace.kernels.errors import Refused, within
 from crossplace.service.schemas.job import Caseless, DTypeName, Name, Order, StrictModel
@@ -33,7 +35,38 @@ class KnownKey(NamedTuple):
         return KnownKey(where._replace(op=op, place=where.place.lower()), verdict, cause)
 
 
-Known = dict[KnownKey, str]  # each with its reason
+class KnownFinding(NamedTuple):
+    reason: str
+    seen: tuple[Extent, ...] = ()  # with none, it has no bounds but those that its reason gives
+
+    def excess(self, now: Extent | None) -> str | None:
+        """Say how a finding goes beyond this one, or give None if this one covers it."""
+        if now is None:
+            return None
+        alike = [extent for extent in self.seen if extent.run == now.run] or self.seen
+        found = [extent.excess(now) for extent in alike] if alike else [_beyond_reason(self.reason, now)]
+        return found[0] if all(found) else None
+
+
+Known = dict[KnownKey, KnownFinding]
+UNEXPLAINED = "not explained yet: "
+
+
+def _beyond_reason(reason: str, now: Extent) -> str | None:
+    """The first release kept no extent. But a reason that it wrote names the exception, and any trigger."""
+    if not reason.startswith(UNEXPLAINED):
+        return None
+    raised = re.search(r": exception: (\w+)", reason)
+    if raised and now.error and raised[1] != now.error.partition(":")[0]:
+        return f"the known error is another: {raised[1]}"
+    if ", only when " in reason and now.run == "sweep" and not now.trigger and now.results == now.of:
+        return "it has spread to every result"
+    return None
+
+
+class _Seen(Extent):
+    dtype: DTypeName
+    order: Order
 
 
 class _KnownEntry(StrictModel):
@@ -45,6 +78,11 @@ class _KnownEntry(StrictModel):
     verdict: Annotated[Literal["warn", "fail", "error"], Caseless]
     cause: Word | None
     reason: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+    seen: list[_Seen] = []
+
+    def at(self, dtype: str, order: int) -> KnownFinding:
+        seen = (one for one in self.seen if (one.dtype, one.order) == (dtype, order))
+        return KnownFinding(self.reason, tuple(Extent(**one.model_dump(exclude={"dtype", "order"})) for one in seen))
 
 
 class _KnownFile(StrictModel):
@@ -64,13 +102,15 @@ def read(path: Path) -> Known:
         except NotAnObject:
             raise Refused("", 'must be an object: {"known": [...]}.') from None
     return {
-        KnownKey.of(Where(entry.op, entry.place, dtype, order, entry.job), entry.verdict, entry.cause): entry.reason
+        KnownKey.of(Where(entry.op, entry.place, dtype, order, entry.job), entry.verdict, entry.cause): entry.at(
+            dtype, order
+        )
         for entry in entries
         for dtype, order in itertools.product(entry.dtypes, entry.orders)
     }
 
 
-def write(path: Path, known: Mapping[KnownKey, str]) -> None:
+def write(path: Path, known: Known) -> None:
     """Write one entry to a line, in a fixed order, for readable diffs. A failed write leaves the old file."""
     lines = sorted(json.dumps(entry, ensure_ascii=False) for entry in _entries(known))
     path = path.resolve()
@@ -85,14 +125,20 @@ def write(path: Path, known: Mapping[KnownKey, str]) -> None:
         raise Refused(str(path), f"cannot be written: {error.strerror}.") from None
 
 
-def _entries(known: Mapping[KnownKey, str]) -> Iterator[dict[str, Any]]:
+def _entries(known: Known) -> Iterator[dict[str, Any]]:
     """Dtypes share an entry only where they have the same orders, so that none accepts more than was seen."""
     orders: dict[tuple[Any, ...], list[int]] = defaultdict(list)
-    for (where, verdict, cause), reason in known.items():
+    for (where, verdict, cause), (reason, _) in known.items():
         orders[where.op, where.place, where.job, verdict, cause, reason, where.dtype].append(where.order)
     dtypes: dict[tuple[Any, ...], list[str]] = defaultdict(list)
     for (*rest, dtype), found in orders.items():
         dtypes[*rest, tuple(sorted(found))].append(dtype)
     for (op, place, job, verdict, cause, reason, numbers), names in dtypes.items():
         entry = {"op": op, "place": place} | ({"job": job} if job else {})
-        yield entry | {"dtypes": sorted(names), "orders": numbers, "verdict": verdict, "cause": cause, "reason": reason}
+        entry |= {"dtypes": sorted(names), "orders": numbers, "verdict": verdict, "cause": cause, "reason": reason}
+        seen = [
+            {"dtype": dtype, "order": order} | extent.model_dump(exclude_none=True)
+            for dtype, order in itertools.product(sorted(names), numbers)
+            for extent in known[KnownKey(Where(op, place, dtype, order, job), verdict, cause)].seen
+        ]
+        yield entry | ({"seen": seen} if seen else {})

@@ -22,14 +22,17 @@ def markdown(review: Review) -> str:
     totals = [[place, *(f"{found[verdict]:,}" for verdict in VERDICTS)] for place, found in counts.items()]
     skipped = Counter((check.place, check.detail) for check in review.checks if check.verdict == "skipped")
     parts = [
-        f"## crossplace: {'refused' if review.refusals else review.verdict}\n",
+        f"## crossplace: {'refused' if review.refusals else review.verdict if review.finished else 'cancelled'}\n",
         f"{review.tally()}. A check is one op on one place, in one dtype and at one order.\n",
         _table("Checks", ["place", *VERDICTS], totals),
         _table("Refused", ["job", "why"], review.refusals),
         _table("New", [*_WHERE, "finding"], _merged((c, f"{p.verdict}: {p.text}") for c, p in review.new)),
-        _table("No longer shown", ["finding", "reason"], [(in_words(key), review.known[key]) for key in review.gone]),
+        _table(
+            "No longer shown", ["finding", "reason"], [(in_words(key), review.known[key].reason) for key in review.gone]
+        ),
         _table("Known", [*_WHERE, "reason"], _merged((check, why) for check, _, why in review.accepted)),
         _table("Warnings", [*_WHERE, "cause"], _merged((check, problem.cause or "") for check, problem in warnings)),
+        _table("Warnings of places", ["place", "warning"], review.warnings),
         _table("Skipped", ["place", "why", "checks"], [(*key, str(count)) for key, count in skipped.most_common()]),
     ]
     return "\n".join(filter(None, parts))

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from crossplace.gate.checks import Check, CheckProblem
-from crossplace.gate.known import Known, KnownKey
+from crossplace.gate.extent import Extent
+from crossplace.gate.known import UNEXPLAINED, Known, KnownFinding, KnownKey
 from crossplace.service.reporting.text import counted
 from crossplace.service.schemas.report import Verdict, worst_of
 
@@ -18,15 +19,33 @@ class Review:
     known: Known = field(default_factory=dict)
     strict: bool = False
     refusals: Sequence[tuple[str, str]] = ()  # the jobs that could not run, and why
+    place_warnings: Mapping[str, str] = field(default_factory=dict)  # for a place whose checks do not carry its own
+    finished: bool = True
+
+    @property
+    def warnings(self) -> list[tuple[str, str]]:
+        """What is amiss with a place as a whole, such as a misspelt kernel. None of it can be accepted."""
+        by_place = {check.where.place: check.warnings for check in self.checks if check.warnings}
+        texts = (by_place | dict(self.place_warnings)).items()
+        return [(place, sentence) for place, text in texts for sentence in text.split("; ") if sentence]
 
     def reason_for(self, check: Check, problem: CheckProblem) -> str | None:
         """Give the reason for which a problem is accepted, or None if it is not."""
-        return next((self.known[key] for key in _keys(check, problem) if key in self.known), None)
+        entries = self._entries_for(check, problem)
+        return next((entry.reason for entry in entries if not entry.excess(problem.extent)), None)
+
+    def _entries_for(self, check: Check, problem: CheckProblem) -> list[KnownFinding]:
+        return [self.known[key] for key in _keys(check, problem) if key in self.known]
+
+    def _explained(self, check: Check, problem: CheckProblem) -> CheckProblem:
+        entries = self._entries_for(check, problem)
+        why = entries[0].excess(problem.extent) if entries else None
+        return replace(problem, text=f"{problem.text} (not the known finding: {why})") if why else problem
 
     def new_in(self, check: Check) -> list[CheckProblem]:
         """The problems that fail the run."""
         serious = (problem for problem in check.problems if self.strict or problem.verdict != "warn")
-        return [problem for problem in serious if self.reason_for(check, problem) is None]
+        return [self._explained(check, problem) for problem in serious if self.reason_for(check, problem) is None]
 
     @property
     def new(self) -> list[tuple[Check, CheckProblem]]:
@@ -40,6 +59,8 @@ class Review:
     @property
     def gone(self) -> list[KnownKey]:
         """Known findings that did not show where they were looked for. An error may hide them, and so may a skip."""
+        if not self.finished:
+            return []
         looked: dict[bool, set[object]] = {True: set(), False: set()}
         for check in self.checks:
             where = KnownKey.of(check.where, "", None).where
@@ -52,6 +73,8 @@ class Review:
     def verdict(self) -> Verdict:
         """The verdict of the run, with accepted findings left out."""
         found: list[Verdict] = ["pass" for check in self.checks if check.verdict != "skipped"]
+        if self.warnings and (found or self.strict):
+            found.append("warn")
         return worst_of(found + [p.verdict for c in self.checks for p in c.problems if not self.reason_for(c, p)])
 
     @property
@@ -61,25 +84,41 @@ class Review:
     def updated(self) -> Known:
         """Add the new findings and drop those that are gone. Reasons that a person wrote are kept."""
         gone = set(self.gone)
-        known = {key: reason for key, reason in self.known.items() if key not in gone}
+        known = {key: entry for key, entry in self.known.items() if key not in gone}
+        for check, problem, _ in self.accepted:  # a fault that has shrunk must not grow back unseen
+            for key in _keys(check, problem):
+                if key in known and known[key].seen and problem.extent and problem.extent.run == "sweep":
+                    known[key] = _with_extent(known[key], problem.extent)
         first: dict[tuple[object, ...], str] = {}  # the dtypes and orders of one fault share its reason
         for check, problem in self.new:
             for key in _keys(check, problem)[:1]:
                 fault = key.where.op, key.where.place, key.where.job, key.cause
-                known[key] = first.setdefault(fault, f"not explained yet: {problem.text.splitlines()[0][:300]}")
+                reason = first.setdefault(fault, UNEXPLAINED + problem.text.splitlines()[0][:300])
+                entry = known.get(key, KnownFinding(reason))
+                if entry.reason.startswith(UNEXPLAINED):
+                    entry = entry._replace(reason=reason)
+                known[key] = _with_extent(entry, problem.extent)
         return known
 
     def lines(self) -> Iterator[str]:
         for check, problem in self.new:
             yield f"new {problem.verdict}: {check}: {problem.text}"
         for key in self.gone:
-            yield f"no longer shows: {in_words(key)}: {self.known[key]}"
+            yield f"no longer shows: {in_words(key)}: {self.known[key].reason}"
         yield self.tally()
 
     def tally(self) -> str:
         return (
             f"{counted(len(self.new), 'new finding')}, {len(self.accepted):,} known, {len(self.gone):,} no longer shown"
         )
+
+
+def _with_extent(entry: KnownFinding, now: Extent | None) -> KnownFinding:
+    """A sweep's extent replaces the last sweep's. Jobs that share a name each keep their own."""
+    if now is None:
+        return entry
+    kept = [old for old in entry.seen if old.run != now.run or (now.run == "job" and now.excess(old))]
+    return entry._replace(seen=(*kept, now))
 
 
 def in_words(key: KnownKey) -> str:

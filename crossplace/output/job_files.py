@@ -1,4 +1,4 @@
-"""Reading a job from a file, with the `.npy` files that it names."""
+"""Reading a job from a file, with the tensors' files that it names."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from crossplace.kernels.errors import Refused, within
+from crossplace.output.tensor_files import tensor_in
 from crossplace.service.schemas.parsing import parse_json
-from crossplace.service.schemas.tensors import npy_spec
 
 
 def job_sources(arguments: list[str], *, besides: Path | None) -> list[str]:
@@ -31,15 +31,21 @@ def job_sources(arguments: list[str], *, besides: Path | None) -> list[str]:
 def read_job(source: str, max_bytes: int) -> dict[str, Any]:
     """`source` is a path, or "-" for standard input. Each `file` tensor becomes an `npy` one."""
     job = parse_json(sys.stdin.buffer.read() if source == "-" else _read(Path(source), max_bytes))
-    groups = {"inputs": job.get("inputs")} | {
-        f"recorded.{place}": given for place, given in _items(job.get("recorded"))
-    }
-    for field, tensors in groups.items():
+    _inline_files(job, Path(source).parent, max_bytes)
+    return job
+
+
+def _inline_files(job: dict[str, Any], folder: Path, max_bytes: int) -> None:
+    recorded = {f"recorded.{place}": given for place, given in _items(job.get("recorded"))}
+    for field, tensors in ({"inputs": job.get("inputs")} | recorded).items():
         for name, tensor in _items(tensors):
             if isinstance(tensor, dict) and "file" in tensor:
                 with within(f"{field}.{name}.file"):
-                    _inline(tensor, Path(source).parent, max_bytes)
-    return job
+                    _inline(tensor, name, folder, max_bytes)
+    for number, earlier in enumerate(after if isinstance(after := job.get("after"), list) else ()):
+        if isinstance(earlier, dict):
+            with within(f"after.{number}"):
+                _inline_files(earlier, folder, max_bytes)
 
 
 def _items(value: object) -> list[tuple[str, Any]]:
@@ -47,13 +53,15 @@ def _items(value: object) -> list[tuple[str, Any]]:
     return list(value.items()) if isinstance(value, dict) else []
 
 
-def _inline(tensor: dict[str, Any], folder: Path, max_bytes: int) -> None:
-    file = tensor.pop("file")
+def _inline(tensor: dict[str, Any], name: str, folder: Path, max_bytes: int) -> None:
+    file, key = tensor.pop("file"), tensor.pop("key", None)
     if not isinstance(file, str) or "\0" in file:
-        raise Refused("", "give the path of a .npy file, relative to the job file.")
+        raise Refused("", "give the path of a .npy, .npz, .safetensors or .pt file, relative to the job file.")
     if tensor.keys() & {"data", "shape", "npy"}:
         raise Refused("", "give only one of file, data, shape and npy.")
-    tensor |= npy_spec(_read(folder / file, max_bytes))
+    content, suffix = _read(folder / file, max_bytes), Path(file).suffix.lower()
+    found = tensor_in(content, suffix, None if key is None else str(key), name, max_bytes)
+    tensor |= found | tensor  # a `dtype` that the job gives stands
 
 
 def _read(path: Path, max_bytes: int) -> bytes:

@@ -158,3 +158,37 @@ def test_a_failed_start_is_marked_by_its_field_and_not_by_its_words(tmp_path, mo
     (tmp_path / "broken.py").write_text("import no_such_module")
     report = json.loads(run(*command, "--place", "broken.py", "--json").stdout)
     assert {found["failed_to_start"] for found in report.get("results") or report["findings"]} == {True}
+
+
+def test_jobs_of_one_name_are_tests_of_two(tmp_path):
+    for folder, job in {"a": RIGHT, "b": WRONG}.items():
+        (tmp_path / folder).mkdir()
+        save(f"{folder}/job.json", job)
+    run("check", "a/job.json", "b/job.json", "b/job.json", "--junit", "out.xml")
+    tests = {test.get("name"): len(test) for test in ElementTree.parse("out.xml").iter("testcase")}
+    assert [("a/job.json" in name, failed) for name, failed in tests.items()] == [(True, 0), (False, 1), (False, 1)]
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        (["sweep", "--op", "tnah"], "tnah"),
+        (["sweep", "--place", "absent.py"], "absent.py"),
+        (["sweep", "--known", "absent.json"], "absent.json"),
+        (["check", "--op", "tanh", "--place", "nowhere"], "nowhere"),
+        (["check", "absent.json"], "absent.json"),
+    ],
+)
+def test_the_reports_of_a_refused_run_name_the_cause(tmp_path, command, cause):
+    assert run(*command, "--junit", "out.xml", "--markdown", "out.md", "--html", "out.html").exit_code == 2
+    assert cause in ElementTree.parse("out.xml").find(".//error").get("message")
+    assert cause in (tmp_path / "out.md").read_text() and cause in (tmp_path / "out.html").read_text()
+
+
+@pytest.mark.parametrize("kernel", ["", "def square(x): return x * x"], ids=["alone", "beside a kernel"])
+def test_a_misspelt_kernel_is_named_and_fails_a_strict_run(tmp_path, kernel):
+    (tmp_path / "mine.py").write_text(f"DTYPES = ['float32']\n{kernel}\ndef sofmax(x): return x")
+    command = ["sweep", "--place", "mine.py", "--effort", "quick", "--junit", "out.xml"]
+    lenient, strict = run(*command), run(*command, "--strict")
+    assert (lenient.exit_code, strict.exit_code) == (0 if kernel else 3, 1)
+    assert "sofmax" in lenient.stderr and "softmax?" in ElementTree.parse("out.xml").find(".//failure").get("message")

@@ -213,3 +213,17 @@ def test_without_a_gpu_cuda_is_skipped_and_never_run_on_the_cpu(check_on):
         assert {(r.verdict, r.detail) for r in results} == {("skipped", str(absence))}
     else:
         pytest.skip("this machine has a GPU")
+
+
+def test_a_misspelt_kernel_is_named(check_on):
+    needs(sources.C)
+    source = '#include "crossplace.h"\nCP_KERNEL(tanh_gard) { return CP_OK; }\nCP_KERNEL(exp) { return CP_OK; }'
+    warnings = check_on("typo.c", source).pool.describe("typo").ran["warnings"]
+    assert warnings.startswith("tanh_gard") and warnings.endswith("tanh_grad?")
+
+
+def test_cuda_source_may_use_half_precision(tmp_path):
+    needs(sources.CUDA)
+    source = '#include <cuda_fp16.h>\n#include "crossplace.h"\nCP_KERNEL(tanh) { return sizeof(__half) - 2; }'
+    (tmp_path / "half.cu").write_text(source)
+    assert hasattr(ctypes.CDLL(build(tmp_path / "half.cu", ["-arch=sm_80"]).library), "crossplace_kernel_tanh")

@@ -1,0 +1,95 @@
+"""A known finding covers the fault that was seen, and no other."""
+
+import json
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from crossplace.cli.app import app
+from crossplace.gate.extent import Extent
+
+SOURCE = """
+import numpy as np
+DTYPES = ["float32"]
+def tanh(x):
+    y = np.tanh(x)
+    {}
+    return y
+"""
+RAISES = "if x.size == 0: raise ValueError(f'no room for {x.shape}')"
+LONG_ROWS = "if x.ndim and x.shape[-1] > {}: y *= 2"
+SLIGHTLY = "y = y * np.float32(1.001)"
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def run(*arguments):
+    return CliRunner().invoke(app, [*arguments, "--known", "known.json"])
+
+
+def sweep(fault, *options):
+    Path("mine.py").write_text(SOURCE.format(fault))
+    return run("sweep", "--place", "mine.py", *options)
+
+
+@pytest.mark.parametrize(
+    ("known", "later", "said"),
+    [
+        (RAISES, "np.tnah(x)", "the known error is another: ValueError"),
+        (RAISES, "raise ValueError(f'no room for {x.shape}')", "not the known finding"),
+        (RAISES, "if x.size == 0: raise ValueError('the card is lost')", "the known error is another"),
+        (LONG_ROWS.format(1024), LONG_ROWS.format(64), "it has spread"),
+        (SLIGHTLY, "y = y * np.float32(1.001) if x.flags.c_contiguous else y[..., None]", "wrong_shape"),
+        (SLIGHTLY, "y = y * 0", "not the known finding"),
+    ],
+    ids=["dead", "dead with the same error", "another message", "spread", "another cause", "zeros"],
+)
+def test_it_covers_the_same_fault_and_not_a_worse_one(known, later, said):
+    assert sweep(known, "--update-known").exit_code == 0
+    assert sweep(f"pass  # every line moves\n    {known}").exit_code == 0
+    done = sweep(later)
+    assert done.exit_code == 1 and said in done.stderr
+
+
+def test_a_fault_may_shrink_and_an_update_then_holds_it_there():
+    assert sweep(LONG_ROWS.format(64), "--update-known").exit_code == 0
+    (entry,) = json.loads(Path("known.json").read_text())["known"]
+    Path("known.json").write_text(json.dumps({"known": [entry | {"reason": "the tail is not masked"}]}))
+    assert sweep(LONG_ROWS.format(1024), "--update-known").exit_code == 0
+    assert "the tail is not masked" in Path("known.json").read_text()
+    assert sweep(LONG_ROWS.format(64)).exit_code == 1
+
+
+def test_it_covers_its_smallest_job_and_another_seed():
+    assert sweep(LONG_ROWS.format(64), "--update-known", "--save", "found").exit_code == 0
+    assert run("check", *map(str, Path("found").glob("*.json")), "--place", "mine.py").exit_code == 0
+    assert sweep(LONG_ROWS.format(64), "--effort", "quick", "--seed", "5").exit_code == 0
+
+
+def test_an_entry_of_the_first_release_does_not_cover_a_dead_kernel():
+    reason = "not explained yet: out: exception: ValueError: no room (mine.py, line 6), only when the last axis is 0"
+    entry = {"op": "tanh", "place": "mine", "dtypes": ["float32"], "orders": [0], "verdict": "error"}
+    Path("known.json").write_text(json.dumps({"known": [entry | {"cause": "exception", "reason": reason}]}))
+    faults = [RAISES, "np.tnah(x)", "raise ValueError('no room')"]
+    assert [sweep(fault).exit_code for fault in faults] == [0, 1, 1]
+
+
+def test_a_jobs_fault_in_one_gradient_does_not_cover_another():
+    def check(x_grad, y_grad, *options):
+        job = {"op": "multiply", "inputs": {"x": [2], "y": [3], "out@cot": [1]}, "places": []}
+        Path("job.json").write_text(json.dumps(job | {"recorded": {"board": {"x@grad": [x_grad], "y@grad": [y_grad]}}}))
+        return run("check", "job.json", *options).exit_code
+
+    assert [check(4, 2, "--update-known"), check(4, 2), check(3, 3), check(4, 3)] == [0, 0, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("results", "of", "spread"), [(10, 300, False), (11, 300, True), (2, 20, False), (9, 20, True)]
+)
+def test_other_cases_may_differ_by_chance_and_the_same_ones_may_not(results, of, spread):
+    seen = Extent(run="sweep", results=10, of=300)
+    assert bool(seen.excess(Extent(run="sweep", results=results, of=of))) == spread
