@@ -12,7 +12,7 @@ from rich.text import Text
 
 from crossplace.output.terminal import console, printable, verdict_text
 from crossplace.service.reporting.cells import grouped
-from crossplace.service.reporting.faults import Fault, faults, headline
+from crossplace.service.reporting.faults import Fault, faults, headline, smallest_case
 from crossplace.service.reporting.text import counted
 from crossplace.service.schemas.sweep import Skips, SweepReport, Untested
 
@@ -26,7 +26,7 @@ def print_sweep(report: SweepReport, saved: Mapping[int, list[Path]] | None = No
         primary = fault.primary
         out.print(verdict_text(primary.verdict), printable(f" {headline(fault)}"), soft_wrap=True)
         if primary.verdict != "warn" and primary.smallest:
-            out.print(Text(printable(f"      smallest case: {primary.smallest}"), "dim"), soft_wrap=True)
+            out.print(Text(printable(f"      smallest case: {smallest_case(primary)}"), "dim"), soft_wrap=True)
         if files := (saved or {}).get(primary.fault):
             out.print(Text(printable(f"      {'  '.join(map(str, files))}"), "dim"), soft_wrap=True)
 

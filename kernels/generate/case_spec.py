@@ -16,7 +16,7 @@ from crossplace.kernels.dtypes import INTEGER, DType
 from crossplace.kernels.errors import Refused
 from crossplace.kernels.generate.defaults import default_cases
 from crossplace.kernels.generate.gradients import FROZEN, narrowed, subsets
-from crossplace.kernels.graph import Node, Trait
+from crossplace.kernels.graph import Array, Node, Trait
 from crossplace.kernels.layouts import LAYOUTS, SHARING, fitted
 from crossplace.kernels.primitives.indexing import SCATTER
 from crossplace.kernels.primitives.reductions import CUMSUM
@@ -105,11 +105,12 @@ class TracedCase:
     def non_default(self) -> dict[Key, Any]:
         return {key: value for key, value in self.spec.decisions.items() if value != self.choices[key].plainest}
 
-    def case(self) -> Case:
+    def case(self, given: Mapping[str, Array] | None = None) -> Case:
         """Raises Refused if the op does not take the values, as when a stride of 0 spoils soft labels."""
         tensors = {}
         for name in self.traced.arguments:
-            values, layout = self._makers[name](), self.spec.decisions["layout", name]
+            values = given[name] if given and name in given else self._makers[name]()
+            layout = self.spec.decisions["layout", name]
             if layout in SHARING:  # in C order, as another process gets it: strides change a product's last bits
                 values = fitted(values, layout).copy()
             tensors[name] = Tensor.of(values, layout)

@@ -14,10 +14,12 @@ from crossplace.kernels.dtypes import cast
 from crossplace.kernels.errors import Refused
 from crossplace.kernels.generate.case_spec import CaseSpec, TracedCase
 from crossplace.kernels.generate.targets import EDGES
+from crossplace.kernels.graph import Array, Shape
 from crossplace.kernels.random import Fill
+from crossplace.kernels.values import MASKS
 
 _SIZES = sorted({2, 3, 4, 5, 8, 9, 17, 65, 128, 512, 4096, 8193, 16385, 32769, 65536, 65537, *EDGES[2:]})
-_TINY = 2000  # work below which a case may miss a fault by luck, and other seeds are cheap
+TINY = 2000  # work below which a case may miss a fault by luck, and other seeds are cheap
 _SEEDS = 6
 _READABLE = 64  # elements
 
@@ -31,9 +33,15 @@ class Shrinker:
 
     def __init__(self, start: TracedCase, shows: Callable[[TracedCase, Case], bool]) -> None:
         self.best, self.case, self._shows = start, start.case(), shows
+        self._cut: TracedCase | None = None
         self.finished = False  # so whatever is not plain is needed
         self.equal_sizes: list[Key] = []  # that must stay equal
         self._tried: set[frozenset[tuple[Key, Any]]] = set()
+
+    @property
+    def cut(self) -> TracedCase:
+        """Give the sizes of `case`. They are less than those of `best` if a part of its values was enough."""
+        return self._cut or self.best
 
     def shrink(self) -> None:
         try:
@@ -49,6 +57,8 @@ class Shrinker:
             if self._values_stand_in():
                 return self.shrink()
             self._find_equal_sizes()
+            for key in self._sizes():
+                self._cut_along(key)
             self.finished = True
             self.simplify_values()
         except Exhausted:
@@ -65,7 +75,7 @@ class Shrinker:
             if self._shows(traced_case, case):
                 self.best, self.case = traced_case, case
                 return True
-            if traced_case.work > _TINY:
+            if traced_case.work > TINY:
                 break
         return False
 
@@ -133,6 +143,33 @@ class Shrinker:
         others = ({key: family} for key in keys for family in self.best.choices[key].options[1:])
         return any(self._try(small | other, seeds=1) for other in others)
 
+    def _cut_along(self, key: Key) -> None:
+        """A length may be needed only to draw one rare value. Then a part of the same tensors fails too."""
+        masked = any(family in MASKS for (kind, _), family in self.best.non_default.items() if kind == "values")
+        if masked or not self._drop(key, 1):  # a part of a mask may leave nothing of a row
+            return
+        step = self.cut.spec.decisions[key] // 2
+        while step:
+            step = step if self._drop(key, step) else step // 2
+
+    def _drop(self, key: Key, count: int) -> bool:
+        """Try without this many elements at the start of the axis, or else at its end."""
+        size = self.cut.spec.decisions[key] - count
+        if size < self.cut.choices[key].plainest:
+            return False
+        floats = {name: x for name, x in self.case.arrays().items() if ("values", name) in self.cut.choices}
+        for from_the_end in (True, False):
+            try:
+                shorter = TracedCase(self.cut.spec.but({key: size}))
+                shapes = {name: node.shape for name, node in shorter.traced.arguments.items() if name in floats}
+                case = shorter.case({name: _part(floats[name], shapes[name], from_the_end) for name in shapes})
+            except Refused:
+                return False
+            if self._shows(shorter, case):
+                self._cut, self.case = shorter, case
+                return True
+        return False
+
     def _find_equal_sizes(self) -> None:
         sizes, kept = self._sizes(), (self.best, self.case)
         alike = [key for key, n in sizes.items() if n and list(sizes.values()).count(n) > 1]
@@ -150,9 +187,15 @@ class Shrinker:
                     case.check_requirements()
                 except Refused:
                     continue
-                if self._shows(self.best, case):
+                if self._shows(self.cut, case):
                     self.case = case
                     break
+
+
+def _part(x: Array, shape: Shape, from_the_end: bool) -> Array:
+    if len(shape) != x.ndim or any(n > had for n, had in zip(shape, x.shape)):
+        raise Refused("inputs", "the tensor has no part of this shape")
+    return np.array(x[tuple(slice(had - n, None) if from_the_end else slice(n) for n, had in zip(shape, x.shape))])
 
 
 def _simpler(tensor: Tensor, name: str) -> Iterator[Tensor]:

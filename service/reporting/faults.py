@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from crossplace.service.reporting.text import got_and_want, reason
 from crossplace.service.schemas.sweep import Finding
 
 
@@ -64,4 +65,24 @@ def headline(fault: Fault) -> str:
         what = primary.detail.partition("\n")[0][:300]
     trigger = primary.trigger if len(fault.causes) == 1 or primary.verdict != "warn" else ""
     where = f"{ops} on {primary.place}{' (emulated)' * primary.emulated}, {orders}, {' '.join(fault.dtypes)}"
-    return f"{where}: {', '.join(filter(None, [what, trigger]))}"
+    return "; ".join(filter(None, [f"{where}: {', '.join(filter(None, [what, trigger]))}", advice(primary)]))
+
+
+def advice(finding: Finding) -> str:
+    if finding.follows is None:
+        return ""
+    kernel = f"order {finding.follows}" if finding.follows else "the forward result (order 0)"
+    return f"{kernel} is already off in most of these cases, so look at it first"
+
+
+def smallest_case(finding: Finding) -> str:
+    """Give the smallest case, with what its worst element is and should be."""
+    worst = got_and_want(finding)
+    return f"{finding.smallest}; {finding.tensor} {worst}" if worst else finding.smallest
+
+
+def in_full(finding: Finding) -> str:
+    """Describe one finding, for a report that lists each."""
+    what = ", ".join(filter(None, [f"{finding.tensor}: {reason(finding)}".removeprefix(": "), finding.trigger]))
+    smallest = finding.smallest and f"smallest case: {smallest_case(finding)}"
+    return "; ".join(filter(None, [what, advice(finding), smallest]))

@@ -18,11 +18,21 @@ def reason(found: Result | Cell | Finding) -> str:
     return found.detail if plain else ": ".join(part for part in (found.cause, found.detail) if part)
 
 
+def got_and_want(found: Result | Finding) -> str:
+    """Give a failure's worst element, if one is outside its budget, in as many digits as tell the two apart."""
+    if found.verdict != "fail" or not (worst := found.worst) or (found.budget_ratio or 2) <= 1:
+        return ""
+    got, want = worst.got, worst.want
+    if isinstance(got, int) and isinstance(want, int):
+        return f"at {worst.index} got {got}, want {want}"
+    digits = next((n for n in range(9, 17) if f"{got:.{n - 1}g}" != f"{want:.{n - 1}g}"), 17)
+    return f"at {worst.index} got {got:.{digits}g}, want {want:.{digits}g} ± {worst.budget:.2g}"
+
+
 def notes(result: Result) -> str:
     """Say why the verdict is what it is, and how far to trust it."""
     parts = [reason(result)]
-    if result.verdict == "fail" and (worst := result.worst) and not (result.budget_ratio or 2) <= 1:
-        parts.append(f"at {worst.index} got {worst.got:.9g}, want {worst.want:.9g} ± {worst.budget:.2g}")
+    parts.append(got_and_want(result))
     if result.step is not None and result.verdict != "skipped":
         parts.append(f"worst at step {result.step}")
     if result.nearer:

@@ -68,8 +68,8 @@ class Finding(BaseModel):
     failed_to_start: bool = False  # of an error: the place never ran
     budget_ratio: Number | None = None
     worst: Worst | None = None  # in the smallest case
-    follows: int | None = None  # a lower order that is off wherever this one fails, and so the kernel to look at first
-    trigger: str  # what could not be simplified, such as "only when the last axis exceeds 1024"; or ""
+    follows: int | None = None  # a lower order that is off in most of its cases, and so the kernel to look at first
+    trigger: str  # what it needs, such as "only when the last axis exceeds 1024"; or ""
     smallest: str  # the job in a line, such as "x [1025], out@cot [1025] transposed"
     job: dict[str, Any]  # the smallest job found that shows it
     job_id: str | None = None  # on a service: that job, stored with its tensors

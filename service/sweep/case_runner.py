@@ -14,6 +14,7 @@ from crossplace.service.check.runner import Runner
 from crossplace.service.comparator.criteria import Criteria
 from crossplace.service.comparator.oracle import Oracle
 from crossplace.service.comparator.verdicts import Judge
+from crossplace.service.reporting.cells import BAD, GOOD
 from crossplace.service.schemas.report import Result, Verdict
 from crossplace.workers.frameworks.tape import NO_GRAPH
 from crossplace.workers.place import Outcome, PlaceDescription, RunOptions
@@ -71,13 +72,21 @@ class CaseRunner:
         return {first} if first and (_op_of(case), first) in self.differentiates else set()
 
     def look_for(self, key: FailureKey, case: Case, options: RunOptions, after: Sequence[Case] = ()) -> Failure | None:
+        return self.attempt(key, case, options, after)[0]
+
+    def attempt(
+        self, key: FailureKey, case: Case, options: RunOptions, after: Sequence[Case] = ()
+    ) -> tuple[Failure | None, bool]:
+        """Give the failure of this key, and whether the case came through its order with none of any kind."""
         count = 2 if key.cause == "nondeterministic" else 1
         runs = self.runner.run_all(self.place, [*after, *[case] * count], options)[len(after) :]
         if not runs or (key.verdict == "error") != bool(runs[-1].errors):
-            return None
-        found = (result for result in self.results(Oracle(case), runs, key.order) if FailureKey.of(result) == key)
-        result = next(found, None)
-        return None if result is None else Failure(result, case, runs, tuple(after))
+            return None, bool(runs) and not runs[-1].errors and key.order not in runs[-1].skipped
+        results = self.results(Oracle(case), runs, key.order)
+        if result := next((result for result in results if FailureKey.of(result) == key), None):
+            return Failure(result, case, runs, tuple(after)), False
+        verdicts = {result.verdict for result in results}
+        return None, not verdicts.isdisjoint(GOOD) and verdicts.isdisjoint(BAD)
 
 
 def _op_of(case: Case) -> str:

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from crossplace.kernels.catalogue import Catalogue
-from crossplace.kernels.generate.triggers import essential, in_a_line
+from crossplace.kernels.choices import Key
+from crossplace.kernels.generate.triggers import Trigger, in_a_line
 from crossplace.service.check.one_case import CheckResult, judge_runs
 from crossplace.service.check.plan import plan_job
 from crossplace.service.check.run import CheckedJob
@@ -18,7 +19,7 @@ from crossplace.service.comparator.verdicts import Judge
 from crossplace.service.config import Limits
 from crossplace.service.reporting.job_files import case_to_job
 from crossplace.service.schemas.job import Job
-from crossplace.service.schemas.report import SEVERITY, Result, diagnosis_of
+from crossplace.service.schemas.report import SEVERITY, Pattern, Result, diagnosis_of
 from crossplace.service.schemas.sweep import Finding, Sweep
 from crossplace.service.sweep.case_runner import NO_GRADIENT, CaseRunner, Failure
 from crossplace.service.sweep.minimize import MinimalFailure
@@ -43,8 +44,9 @@ _NEED_MANY_ELEMENTS = ("factor", "repeated_indices", "tail", "one_index")  # a c
 @dataclass(frozen=True)
 class _FindingEntry:
     finding: Finding
-    needs: frozenset[str] | None  # the kinds of choice that trigger it; None if unknown
+    trigger: Trigger | None  # None if unknown
     checked: CheckResult
+    slips: frozenset[Pattern]  # a wrong sign or factor, which a lower order that causes it would have too
 
 
 class Findings:
@@ -59,18 +61,17 @@ class Findings:
         job |= {"repeat": 2} if failure.result.cause == "nondeterministic" else {}
         # Alone, a case with no graph is only skipped.
         job |= {"require": [case_runner.place]} if failure.result.cause == NO_GRADIENT else {}
-        details: dict[str, Any] = {"trigger": minimal.trigger, "smallest": in_a_line(failure.case), "job": job}
-        details |= {"diagnosis": _diagnosis(group, minimal)}
-        needed = minimal.needed
-        needs = None if needed is None else frozenset(n if k == "attr" else k for k, n in essential(needed))
-        self.add_result(
-            spec.op.name, spec.dtype, failure.result, group.count, details, needs, _checked(case_runner, failure)
-        )
+        trigger, checked = minimal.trigger(group.failing), _checked(case_runner, failure)
+        details: dict[str, Any] = {"trigger": minimal.words(trigger), "smallest": in_a_line(failure.case), "job": job}
+        details |= {"diagnosis": _diagnosis(group, minimal), "follows": group.follows}
+        slips = frozenset(p for p, n in group.patterns.items() if p.code in ("sign", "factor") and 3 * n > group.count)
+        known = trigger if minimal.evidence else None
+        self.add_result(spec.op.name, spec.dtype, failure.result, group.count, details, known, checked, slips)
 
     def add_absence(self, op: str, dtype: str, result: Result) -> None:
         job = {"op": op, "dtype": dtype, "order": result.order} | self._options(result.place)
         details = {"trigger": "", "smallest": "", "job": job}
-        self.add_result(op, dtype, result, 1, details, frozenset(), CheckResult([result], [], {}))
+        self.add_result(op, dtype, result, 1, details, Trigger(), CheckResult([result], [], {}))
 
     def add_result(
         self,
@@ -79,11 +80,12 @@ class Findings:
         result: Result,
         count: int,
         details: dict[str, Any],
-        needs: frozenset[str] | None,
+        trigger: Trigger | None,
         checked: CheckResult,
+        slips: frozenset[Pattern] = frozenset(),
     ) -> None:
         finding = Finding(op=op, dtype=dtype, count=count, fault=0, **result.model_dump(include=_SHOWN), **details)
-        self._entries.append(_FindingEntry(finding, needs, checked))
+        self._entries.append(_FindingEntry(finding, trigger, checked, slips))
 
     def listed(self) -> list[Finding]:
         return [entry.finding for entry in self._worst_first()]
@@ -138,14 +140,43 @@ def _diagnosis(group: FailureGroup, minimal: MinimalFailure) -> str | None:
 
 
 def _one_fault(known: _FindingEntry, new: _FindingEntry) -> bool:
+    """Two lines for one fault cost the reader little, and one line for two hides one. So doubt keeps them apart."""
     a, b = known.finding, new.finding
     if b.verdict == "warn":  # where a fault's error happens to be small, a relaxation explains it
         return a.verdict == "warn" or (a.order == b.order and a.cause in _WRONG_VALUES)
     if a.cause != b.cause and not (a.cause in _WRONG_VALUES and b.cause in _WRONG_VALUES):
         return False
-    if a.order != b.order and a.dtype != b.dtype:
-        return False
-    if known.needs is None or new.needs is None or (a.tensor == b.tensor and a.dtype != b.dtype):
+    if not a.smallest:
         return True
-    # A fault carries up to higher orders.
-    return (a.order <= b.order and known.needs <= new.needs) or (b.order <= a.order and new.needs <= known.needs)
+    if a.dtype != b.dtype:
+        alike = _raised(a) == _raised(b) if a.verdict == "error" else a.tensor == b.tensor
+        return alike and a.order == b.order and _alike_in_any_dtype(known.trigger, new.trigger)
+    if a.order != b.order:
+        lower, higher = sorted((known, new), key=lambda entry: entry.finding.order)
+        follows = higher.finding.follows
+        if follows is None or follows > lower.finding.order or higher.slips - lower.slips:
+            return False
+    if known.trigger is None or new.trigger is None:
+        return a.order != b.order
+    if a.order == b.order and _structure(known.trigger):  # misplaced elements are wrong, or NaN where an input has one
+        return _structure(known.trigger) == _structure(new.trigger)
+    return _conditions(known.trigger) == _conditions(new.trigger)
+
+
+def _raised(finding: Finding) -> str:
+    return finding.detail.partition(":")[0]
+
+
+def _conditions(trigger: Trigger) -> set[str]:
+    """The values that show a fault differ from one order to the next, so it counts only that some are needed."""
+    said = {**trigger.examples, **trigger.necessary}
+    return {"values" if key[0] == "values" else words for key, words in said.items()}
+
+
+def _alike_in_any_dtype(first: Trigger | None, second: Trigger | None) -> bool:
+    """How large a size or a value must be depends on the dtype."""
+    return first is None or second is None or _structure(first) == _structure(second)
+
+
+def _structure(trigger: Trigger) -> set[Key]:
+    return {key for key in (*trigger.necessary, *trigger.examples) if key[0] != "values"}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -13,7 +12,7 @@ from typing import NamedTuple
 from crossplace.kernels.generate.case_spec import CaseSpec, TracedCase, drawn
 from crossplace.kernels.generate.triggers import meets
 from crossplace.service.comparator.oracle import Oracle
-from crossplace.service.reporting.cells import Tally
+from crossplace.service.reporting.cells import Tally, grouped
 from crossplace.service.schemas.report import Pattern, Result
 from crossplace.service.sweep.case_runner import CaseRunner, Failure, FailureKey
 from crossplace.service.sweep.coverage import Coverage
@@ -22,6 +21,7 @@ from crossplace.workers.frameworks.tape import NO_GRAPH
 from crossplace.workers.place import Outcome
 
 _MOST_ERRORS = 6  # each costs a restart
+_CARRIED_UP = 30  # times as many budgets as a lower order is off by, which is as much as that can account for
 _MOST_FAILURES = 25  # cases at one order; each costs a search for a relaxation, and more would add nothing
 
 
@@ -48,8 +48,18 @@ class FailureGroup:
     position: int
     count: int = 0
     patterns: Counter[Pattern] = field(default_factory=Counter)
+    failing: list[TracedCase] = field(default_factory=list)
+    below: Counter[tuple[int, bool]] = field(default_factory=Counter)  # cases, by a lower order and whether it is off
     minimal: MinimalFailure | None = None
     reported: bool = False
+
+    @property
+    def follows(self) -> int | None:
+        """Give the lowest order that is off in most of these cases."""
+        off = (
+            order for (order, is_off), count in self.below.items() if is_off and count >= 2 * self.below[order, False]
+        )
+        return min(off, default=None)
 
 
 class PlaceRun:
@@ -115,7 +125,7 @@ class PlaceRun:
     def unreported_failures(self) -> Iterator[tuple[FailureGroup, MinimalFailure]]:
         """Give the failures that a cancelled sweep has yet to report, without shrinking any."""
         for group in (group for group in self.groups.values() if not group.reported):
-            yield group, group.minimal or MinimalFailure(group.failure, group.traced_case.spec, None, "")
+            yield group, group.minimal or MinimalFailure(group.failure, group.traced_case.spec)
 
     def stop(self) -> None:
         if self._pending:
@@ -163,18 +173,17 @@ class PlaceRun:
                 by_key[FailureKey.of(result)].append(result)
         self._failures.update({key.order for key in by_key if key.verdict == "fail"})
         for key, results in by_key.items():
-            self._follow(
-                key,
-                results,
-                FailureGroup(traced_case, Failure(results[0], trial.oracle.case, runs), len(self._earlier_specs)),
-            )
+            new = FailureGroup(traced_case, Failure(results[0], trial.oracle.case, runs), len(self._earlier_specs))
+            self._follow(key, results, new)
+            self.groups[key].below.update(_lower_orders(results, found) if key.verdict == "fail" else ())
         if not runs[-1].errors:
             self._earlier_specs.append(traced_case.spec)
 
     def _follow(self, key: FailureKey, results: list[Result], new: FailureGroup) -> None:
         group = self.groups.setdefault(key, new)
         if group.minimal is None and new.traced_case.work < group.traced_case.work:
-            group = self.groups[key] = dataclasses.replace(new, count=group.count, patterns=group.patterns)
+            group.traced_case, group.failure, group.position = new.traced_case, new.failure, new.position
+        group.failing.append(new.traced_case)
         group.count += len(results)
         group.patterns.update(pattern for result in results for pattern in result.patterns)
         if key.verdict == "error":
@@ -192,7 +201,19 @@ class PlaceRun:
         if key.verdict == "error":  # those of this dtype are ruled out already, so this is another
             alike = [c for c in alike if c.spec.dtype != group.traced_case.spec.dtype]
         found = Minimizer(self.case_runner, key, group.traced_case, group.failure).minimize(
-            alike[:3], self._earlier_specs[: group.position]
+            alike[:3], self._earlier_specs[: group.position], group.failing
         )
         self._op_history.minimal_failures.append((key, found))
         return found
+
+
+def _lower_orders(failed: Sequence[Result], results: Sequence[Result]) -> Iterator[tuple[int, bool]]:
+    """Say of each lower order that was judged whether it is off by enough to be the cause."""
+    ratio = max(result.budget_ratio or 0 for result in failed)
+    judged = (result for result in results if result.order < failed[0].order and result.verdict != "skipped")
+    for order, lower in grouped(judged, lambda result: result.order).items():
+        warned = max((result.budget_ratio or 0 for result in lower if result.verdict == "warn"), default=0)
+        yield (
+            order,
+            any(result.verdict == "fail" for result in lower) or (0 < ratio <= _CARRIED_UP * warned),
+        )

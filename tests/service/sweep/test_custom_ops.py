@@ -22,7 +22,7 @@ def test_the_example_passes_and_a_slip_in_it_does_not(sweep):
     assert sweep(EXAMPLE, dtypes=["float32"]).report.verdict == "pass"
     slipped = sweep(EXAMPLE.replace("(1 / cap)) * cap", "(1 / cap)) * 30"), dtypes=["float32"]).report
     assert [(found.op, found.order, found.trigger) for found in slipped.findings if found.verdict == "fail"] == [
-        ("softcap", 0, "only when `cap` is 11.1")
+        ("softcap", 0, "only when `cap` is not 30.0")
     ]
 
 

@@ -118,7 +118,7 @@ def test_a_transposed_cotangent(sweep, kernel_file):
 def test_an_ignored_attribute(sweep):
     found = only_fault(sweep("def cumsum(x, axis=-1): return np.cumsum(x.astype(float), -1).astype(x.dtype)"))
     assert found.job["attrs"] == {"axis": -2}
-    assert found.trigger == "only when `axis` is -2"
+    assert found.trigger == "only when `axis` is not -1"
 
 
 def test_sizes_that_must_be_equal(sweep):
@@ -168,7 +168,7 @@ def test_a_crash_rules_out_only_the_cases_like_it(sweep):
             return np.where(x > 0, x, 0)
     """).report
     crash, nan = (fault.primary for fault in faults(report.findings))
-    assert (crash.cause, crash.trigger, crash.smallest) == ("crash", "only when the last axis is 0", "x [0]")
+    assert (crash.cause, crash.trigger, crash.smallest) == ("crash", "only when a tensor is empty", "x [0]")
     assert (nan.trigger, nan.job["inputs"]) == ("only when `x` has a NaN", {"x": ["nan"]})
     assert report.counts["error"] == 1 and report.counts["pass"] > 150
 
@@ -213,4 +213,4 @@ def test_a_rare_fault_does_not_hide_a_constant_one_above_it(sweep):
 
 def test_a_maximum_taken_over_the_first_block_only(sweep):
     found = only_fault(sweep((Path(__file__).parents[3] / "examples" / "faulty_softmax.py").read_text()))
-    assert found.trigger == "only when the last axis exceeds 1024 and `x` ends in an outlier"
+    assert found.trigger == "only when the last axis exceeds 1024 and `x` has large values"
