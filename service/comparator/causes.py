@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from crossplace.kernels.budget.precision import SIGMAS, strict
 from crossplace.kernels.budget.relaxations import SUBGRADIENT, Relaxation, relaxations
 from crossplace.kernels.budget.samples import CAREFUL_ROUNDINGS
+from crossplace.kernels.caching import cached_property
 from crossplace.kernels.graph import Array, ancestors
 from crossplace.service.comparator.claims import Claim
 from crossplace.service.comparator.confirmation import Evidence, Prober
@@ -37,16 +38,29 @@ class Explanation:
         """The budget that the cause allows, about the strict reference."""
         return self.claim.measure.budget + np.nan_to_num(np.abs(self.claim.measure.want - self.claim.missed.want))
 
-    @property
-    def inexcusable(self) -> bool:
-        """Whether the result is far off, where a careful kernel would be accurate."""
+    @cached_property
+    def _far_off(self) -> bool:
         claim, missed = self.claim, self.claim.missed
         # No dtype promises digits below its normal range. An overflow is the dtype's own limit and, like a NaN that
         # spreads, shows itself. Another subgradient is no error.
         exempt = (missed.error < missed.dtype.smallest_normal) | (claim.measure.unjudged & ~np.isfinite(missed.got))
         if SUBGRADIENT in claim.relaxations:
             exempt = exempt | (claim.oracle.measure_under(claim.name, missed.got, [SUBGRADIENT]).ratios <= 1)
-        if missed.gain is None or missed.share_of_norm(np.where(exempt, 0.0, missed.error)) <= MOST_EXCUSED:
+        return missed.gain is not None and missed.share_of_norm(np.where(exempt, 0.0, missed.error)) > MOST_EXCUSED
+
+    @property
+    def blind(self) -> bool:
+        """Whether the result is far off, and the cause would explain all zeros too."""
+        claim = self.claim
+        if not self._far_off or not claim.measure.blind:
+            return False
+        return replace(claim, missed=replace(claim.missed, got=np.zeros_like(claim.missed.got))).covers()
+
+    @property
+    def inexcusable(self) -> bool:
+        """Whether the result is far off, where a careful kernel would be accurate."""
+        claim, missed = self.claim, self.claim.missed
+        if not self._far_off:
             return False
         if not strict(missed.dtype).narrow:
             return missed.share_of_norm(missed.budget / SIGMAS) <= _ACCURATE

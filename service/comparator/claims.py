@@ -126,7 +126,12 @@ class Claim:
         # Each budget gives little weight to some elements, so a fault could hide from either alone.
         if figures.anomalies(sample) or self._strict_figures.anomalies(sample):
             return False
-        return not excess(figures.crest(got), _USUAL_CREST, lambda number: figures.crest(sample(number))).any()
+        if excess(figures.crest(got), _USUAL_CREST, lambda number: figures.crest(sample(number))).any():
+            return False
+        # A harsh enough scatter has any gain by chance. An error that is mostly gain needs a cause that leans too.
+        if abs(figures.gain_and_scatter(got)[0]) <= figures.floors[0, 0]:
+            return True
+        return not excess(np.minimum(figures.lean(got), ALLOWANCE), 1, lambda n: figures.lean(sample(n))).any()
 
     def _gives_the_unbounded(self, way: Roundings) -> bool:
         """A relaxation that leaves an element with no bound, as an overflow does, must really give its value."""

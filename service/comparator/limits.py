@@ -13,7 +13,7 @@ ALLOWANCE = 5**0.5
 # A sweep has 10⁵ results of up to 10³ figures, so a chance of 10⁻¹⁰ for each is one false alarm in a hundred sweeps.
 FALSE_ALARM = 1e-10
 # By the number of samples, Student's t for that chance, times √(1 + 1/samples) for a new draw.
-DEVIATIONS = {4: 3140.0, 8: 63.0, 16: 16.3, 32: 9.7}
+DEVIATIONS = {4: 3140.0, 8: 63.1, 16: 16.3, 32: 9.7}
 KNOWN_DEVIATIONS = 6.5  # the same for a normal figure whose deviation is known
 # By the number of samples, how alike they must be (largest over smallest) to show that no draw is much smaller.
 _SPREADS = {4: 1.01, 8: 1.25, 16: 2.0, 32: 4.0}

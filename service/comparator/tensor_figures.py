@@ -96,6 +96,11 @@ class TensorFigures:
         energy, count = self._divisors
         return np.array([gain, np.sqrt(max(rms * rms - gain * gain * energy[0] / count[0], 0.0))])
 
+    def lean(self, got: Array) -> Array:
+        """The part of the error that is a gain, over the rest."""
+        (gain, scatter), (energy, count) = self.gain_and_scatter(got), self._divisors
+        return np.array([abs(gain) * np.sqrt(energy[0] / count[0]) / max(scatter, 1e-300)])
+
     def median(self, got: Array) -> Array:
         """The error of a middling element. It is small where most elements are right."""
         return np.median(np.abs(self.errors(got))[self._weights > 0]) if self._weights.any() else 0.0

@@ -179,6 +179,8 @@ class Judge:
         if explanation and explanation.cause in self.criteria.allow:
             return _explained("pass", explanation, str(explanation))
         if explanation and not explanation.inexcusable:
+            if explanation.blind:
+                return _verdict("skipped", None, _joined(_BLIND, str(explanation))) | {"blind": True}
             return _explained("warn", explanation, str(explanation))
 
         anomalies = self._anomalies(name, measure.got, baseline)

@@ -57,7 +57,8 @@ def choose(node: Node, args: list[Uncertain], precision: Precision) -> Uncertain
     correlated = {
         source: picked(a.correlated.get(source), b.correlated.get(source)) for source in a.correlated | b.correlated
     }
-    worst = picked(a.worst, b.worst) if condition.systematic is None and a.bounded and b.bounded else None
+    jump = None if condition.systematic is None else np.where(unsure, SIGMAS * systematic, 0.0)
+    worst = added([picked(a.worst, b.worst), jump]) if a.bounded and b.bounded else None
     has_nonfinite = a.has_nonfinite or b.has_nonfinite
     return Uncertain(value, picked(a.independent, b.independent), systematic, correlated, has_nonfinite, worst)
 

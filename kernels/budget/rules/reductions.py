@@ -148,19 +148,17 @@ def _accumulate(
     working = precision.dtype.working
     underflow = (working.smallest_normal / 4 if precision.flushes else working.smallest) * count + precision.tiny
     own = [walk * math.sqrt(1 / 2) * norm, walk * math.sqrt(1 / 3) * partial, underflow]
-    errors = [
-        None if carried.independent is None else carried.independent * np.sqrt(1 + likeness * likeness * count),
-        precision.unit * total,
-        *own,
-    ]
+    passed_on = None if carried.independent is None else carried.independent * np.sqrt(1 + likeness * likeness * count)
+    errors = [passed_on, precision.unit * total, *own]
     independent = in_squares(errors, wide_range=precision.wide_range) + bias * (1 - likeness)
     systematic = added([carried.systematic, bias * likeness, precision.quantum / 4 if precision.quantum else None])
     # Terms can overflow on the way to a total that does not.
     if beyond(norm, precision.largest / 1024) and anywhere(on_the_way := absolute_sum() > precision.largest):
         systematic = systematic + np.where(on_the_way & (total * 2 < absolute_sum()), np.nan, 0.0)
     worst = None
-    if precision.narrow and carried.bounded and not precision.quantum:
-        # The order of the additions is unknown, so they keep their statistical bound.
-        worst = added([carried.worst, precision.unit * total, SIGMAS * added([*own, bias])])
+    if precision.narrow and not precision.quantum:
+        # The order of the additions is unknown, so they keep their statistical bound. So do terms that have no other.
+        statistical = [*own, bias, *(() if carried.bounded else (passed_on, carried.shared))]
+        worst = added([carried.worst, precision.unit * total, SIGMAS * added(statistical)])
     result = Uncertain(carried.value, independent, systematic, carried.correlated, worst=worst)
     return mark_overflow(result, precision.largest, inherited) if has_nonfinite else result
