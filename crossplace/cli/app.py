@@ -7,9 +7,12 @@ from typing import Annotated
 import typer
 
 from crossplace.cli import check, diff, doctor, exchange, new, ops, places, prune, serve, sweep, tokens, worker
+from crossplace.cli.reporting_command import ReportingCommand
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (check.check, sweep.sweep, diff.diff, serve.serve, places.places, ops.ops, doctor.doctor, new.new):
+app.command(cls=ReportingCommand)(check.check)
+app.command(cls=ReportingCommand)(sweep.sweep)
+for command in (diff.diff, serve.serve, places.places, ops.ops, doctor.doctor, new.new):
     app.command()(command)
 app.command()(exchange.export)
 app.command("import")(exchange.import_results)

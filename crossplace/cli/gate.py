@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -70,12 +70,10 @@ class Gate:
         try:
             yield
         except Exception as error:
-            self._write(review := Review([], refusals=[(subject, exits.explained(error))]))
-            if self._html:
-                write_jobs(self._html, [], review.refusals)
+            write_refusal(subject, exits.explained(error), self._junit, self._markdown, self._html)
             raise
         except KeyboardInterrupt:
-            self._write(Review([], finished=False))
+            _write(Review([], finished=False), self._junit, self._markdown)
             raise
 
     def status(self, checks: Sequence[Check], *, done: bool = True) -> int:
@@ -99,19 +97,35 @@ class Gate:
                 review.known = updated
                 typer.echo(printable(f"{self._file} is up to date. Give each new entry its reason."), err=True)
         finally:
-            self._write(review)
+            _write(review, self._junit, self._markdown)
 
     def _review(self, checks: Sequence[Check], refusals: Sequence[tuple[str, str]], done: bool) -> Review:
         from crossplace.gate.review import Review
 
         return Review(checks, self._known, self._strict, refusals, self.place_warnings, done)
 
-    def _write(self, review: Review) -> None:
-        from crossplace.gate import junit, markdown
 
-        for path, render in ((self._junit, junit.junit), (self._markdown, markdown.markdown)):
-            try:
-                if path:
-                    path.write_text(render(review), "utf-8", "backslashreplace")
-            except OSError as error:
-                raise Refused("", f"cannot write {path}: {error.strerror}.") from None
+def write_refusal(subject: str, why: str, junit: Path | None, markdown: Path | None, html: Path | None) -> None:
+    """Write whichever reports can be written. The refusal itself is the error to show."""
+    from crossplace.gate.review import Review
+
+    review = Review([], refusals=[(subject, why)])
+    with suppress(Refused):
+        _write(review, junit, markdown)
+    with suppress(Refused):
+        if html:
+            write_jobs(html, [], review.refusals)
+
+
+def _write(review: Review, junit_file: Path | None, markdown_file: Path | None) -> None:
+    from crossplace.gate import junit, markdown
+
+    unwritten = []
+    for path, render in ((junit_file, junit.junit), (markdown_file, markdown.markdown)):
+        try:
+            if path:
+                path.write_text(render(review), "utf-8", "backslashreplace")
+        except OSError as error:
+            unwritten.append(f"cannot write {path}: {error.strerror}.")
+    if unwritten:
+        raise Refused("", " ".join(unwritten))

@@ -177,12 +177,24 @@ def test_jobs_of_one_name_are_tests_of_two(tmp_path):
         (["sweep", "--known", "absent.json"], "absent.json"),
         (["check", "--op", "tanh", "--place", "nowhere"], "nowhere"),
         (["check", "absent.json"], "absent.json"),
+        (["check", "--op", "tanh", "--reference", "abacus"], "abacus"),
+        (["sweep", "--order", "first"], "order"),
+        (["sweep", "--efort", "quick"], "efort"),
     ],
 )
 def test_the_reports_of_a_refused_run_name_the_cause(tmp_path, command, cause):
     assert run(*command, "--junit", "out.xml", "--markdown", "out.md", "--html", "out.html").exit_code == 2
     assert cause in ElementTree.parse("out.xml").find(".//error").get("message")
     assert cause in (tmp_path / "out.md").read_text() and cause in (tmp_path / "out.html").read_text()
+
+
+def test_a_report_that_cannot_be_written_costs_no_other_file(tmp_path):
+    assert run("check", "--op", "tanh", "--junit", "absent/out.xml", "--markdown", "out.md").exit_code == 2
+    assert "absent" in (tmp_path / "out.md").read_text()
+    save("known.json", {"known": []})
+    assert run("sweep", "--order", "first", "--known", "known.json", "--junit", "known.json").exit_code == 2
+    assert run("sweep", "--help", "--junit", "out.xml").exit_code == 0
+    assert entries() == [] and not (tmp_path / "out.xml").exists()
 
 
 @pytest.mark.parametrize("kernel", ["", "def square(x): return x * x"], ids=["alone", "beside a kernel"])
