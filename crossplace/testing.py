@@ -15,6 +15,7 @@ from unittest import SkipTest
 import numpy as np
 
 from crossplace.gate import checks
+from crossplace.gate.extent import case_digest
 from crossplace.gate.known import read
 from crossplace.gate.review import Review, in_words
 from crossplace.output.job_files import read_job
@@ -55,10 +56,11 @@ def assert_consistent(
     limits, accepted, name = configured_limits([]), read(Path(known)) if known else {}, None
     if isinstance(job, os.PathLike) or (isinstance(job, str) and job.lower().endswith(".json")):
         name, job = Path(job).stem, read_job(os.fspath(job), limits.max_request_bytes)
-    document = {**({"op": job} if isinstance(job, str) else job or {}), **fields}
+    document = with_packed_tensors(_on_host({**({"op": job} if isinstance(job, str) else job or {}), **fields}))
     pool = _pool(places, limits)
-    report = run_check(with_packed_tensors(_on_host(document)) | _named(pool), pool, limits).report()
-    _conclude(Review(checks.of_job(report, name), accepted, strict), lambda: print_report(report, name or ""))
+    report = run_check(document | _named(pool), pool, limits).report()
+    found = checks.of_job(report, name, case=case_digest(document))
+    _conclude(Review(found, accepted, strict), lambda: print_report(report, name or ""))
     return report
 
 

@@ -54,6 +54,7 @@ def check(
     """Check an op or jobs. Exits with 0 for pass and warn, 1 for fail and error, 2 if refused, 3 if skipped."""
     from crossplace.cli.ranking import Ranking
     from crossplace.gate.checks import of_job
+    from crossplace.gate.extent import case_digest
     from crossplace.output.job_files import job_sources, read_job
     from crossplace.service.config import configured_limits
 
@@ -82,7 +83,7 @@ def check(
                         continue
                     if not ranks or report.verdict in ("fail", "error"):
                         _show(report, source, as_json)
-                    reports.append((source, report))
+                    reports.append((source, report, case_digest(job)))
                     views += [view()] if html else []
                     if ranks:
                         ranking.add(source, report, reference_of)
@@ -90,8 +91,8 @@ def check(
             ranking.print()
             if html:
                 write_jobs(html, views, refusals)
-        checks = [of_job(report, Path(source).stem.strip("-") or None, source) for source, report in reports]
-        statuses = [gate.status(found, done=report.state == "done") for found, (_, report) in zip(checks, reports)]
+        checks = [of_job(report, Path(file).stem.strip("-") or None, file, case) for file, report, case in reports]
+        statuses = [gate.status(found, done=report.state == "done") for found, (_, report, _) in zip(checks, reports)]
         gate.close([check for found in checks for check in found], refusals, done=done)
     statuses += [exits.REFUSED] * len(refusals) + [exits.FAILED] * (not done)
     raise typer.Exit(interruption.status(exits.worst_status(statuses)))

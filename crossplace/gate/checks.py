@@ -7,8 +7,9 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from crossplace.gate.extent import Extent, error_in
+from crossplace.gate.extent import Extent, case_digest, error_in
 from crossplace.service.reporting.cells import CellKey, job_cells, key_of
+from crossplace.service.reporting.faults import in_full
 from crossplace.service.reporting.text import notes, reason
 from crossplace.service.schemas.report import Report, Result, Verdict
 from crossplace.service.schemas.sweep import Cell, Finding, SweepReport
@@ -58,13 +59,14 @@ class Check:
         return f"{self.subject} on {self.place}, {self.where.dtype}, order {self.where.order}"
 
 
-def of_job(report: Report, name: str | None = None, source: str = "") -> list[Check]:
-    """`name` is used if the job has none of its own."""
+def of_job(report: Report, name: str | None = None, source: str = "", case: str | None = None) -> list[Check]:
+    """`name` is used if the job has none of its own. `case` is its `case_digest`."""
     problems: dict[CellKey, list[CheckProblem]] = defaultdict(list)
     first = {(r.place, r.order, r.verdict, r.cause): r for r in reversed(report.results)}
     for r in first.values():
         if r.verdict not in ("pass", "skipped"):
-            problem = CheckProblem(r.verdict, r.cause, f"{r.tensor}: {notes(r)}", _ran(r), extent=_in_job(r, report))
+            extent = _in_job(r, report, case)
+            problem = CheckProblem(r.verdict, r.cause, f"{r.tensor}: {notes(r)}", _ran(r), extent=extent)
             problems[CellKey(report.op, r.place, report.dtype, r.order)].append(problem)
     return [_check(cell, problems[key_of(cell)], report.name or name, source) for cell in job_cells(report)]
 
@@ -73,10 +75,8 @@ def of_sweep(report: SweepReport) -> list[Check]:
     problems: dict[CellKey, list[CheckProblem]] = defaultdict(list)
     cells = {key_of(cell): cell for cell in report.cells}
     for f in report.findings:
-        text = ", ".join(filter(None, [f"{f.tensor}: {reason(f)}".removeprefix(": "), f.trigger]))
-        text += f"; smallest case: {f.smallest}" if f.smallest else ""
         problems[key_of(f)].append(
-            CheckProblem(f.verdict, f.cause, text, _ran(f), f.job, _in_sweep(f, cells.get(key_of(f))))
+            CheckProblem(f.verdict, f.cause, in_full(f), _ran(f), f.job, _in_sweep(f, cells.get(key_of(f))))
         )
     return [_check(cell, problems[key_of(cell)]) for cell in report.cells]
 
@@ -94,11 +94,11 @@ def _check(cell: Cell, problems: list[CheckProblem], job: str | None = None, sou
     return Check(where, cell.emulated, cell.verdict, cell.detail, problems, warnings, source)
 
 
-def _in_job(first: Result, report: Report) -> Extent:
+def _in_job(first: Result, report: Report, case: str | None) -> Extent:
     kind = first.place, first.order, first.verdict, first.cause
     alike = [r for r in report.results if (r.place, r.order, r.verdict, r.cause) == kind]
     tensors, ratio = sorted(r.tensor for r in alike), max(r.budget_ratio or 0 for r in alike)
-    return Extent(run="job", tensors=tensors, error=_error(first), ratio=_ratio(first, ratio))
+    return Extent(run="job", tensors=tensors, error=_error(first), ratio=_ratio(first, ratio), case=case)
 
 
 def _in_sweep(finding: Finding, cell: Cell | None) -> Extent | None:
@@ -108,7 +108,8 @@ def _in_sweep(finding: Finding, cell: Cell | None) -> Extent | None:
     total, skipped = sum(cell.counts.values()), cell.counts.get("skipped", 0)
     results, of = (finding.count + skipped, total) if finding.verdict == "error" else (finding.count, total - skipped)
     error, ratio = _error(finding), _ratio(finding, cell.budget_ratio)
-    return Extent(run="sweep", results=results, of=of, error=error, ratio=ratio, trigger=finding.trigger or None)
+    trigger, case = finding.trigger or None, case_digest(finding.job) if finding.job else None
+    return Extent(run="sweep", results=results, of=of, error=error, ratio=ratio, trigger=trigger, case=case)
 
 
 def _error(found: Result | Finding) -> str | None:

@@ -38,13 +38,14 @@ class KnownKey(NamedTuple):
 class KnownFinding(NamedTuple):
     reason: str
     seen: tuple[Extent, ...] = ()  # with none, it has no bounds but those that its reason gives
+    varies: bool = False  # from run to run, so it is given no bounds
 
-    def excess(self, now: Extent | None) -> str | None:
+    def excess(self, now: Extent | None, order: int) -> str | None:
         """Say how a finding goes beyond this one, or give None if this one covers it."""
-        if now is None:
+        if now is None or self.varies:
             return None
         alike = [extent for extent in self.seen if extent.run == now.run] or self.seen
-        found = [extent.excess(now) for extent in alike] if alike else [_beyond_reason(self.reason, now)]
+        found = [extent.excess(now) for extent in alike] if alike else [_beyond_reason(self.reason, now, order)]
         return found[0] if all(found) else None
 
 
@@ -52,14 +53,15 @@ Known = dict[KnownKey, KnownFinding]
 UNEXPLAINED = "not explained yet: "
 
 
-def _beyond_reason(reason: str, now: Extent) -> str | None:
+def _beyond_reason(reason: str, now: Extent, order: int) -> str | None:
     """The first release kept no extent. But a reason that it wrote names the exception, and any trigger."""
     if not reason.startswith(UNEXPLAINED):
-        return None
+        dead = order == 0 and now.error and now.is_total
+        return "no case runs at all, and the entry has no `seen` to say that it was always so" if dead else None
     raised = re.search(r": exception: (\w+)", reason)
     if raised and now.error and raised[1] != now.error.partition(":")[0]:
         return f"the known error is another: {raised[1]}"
-    if ", only when " in reason and now.run == "sweep" and not now.trigger and now.results == now.of:
+    if ", only when " in reason and not now.trigger and now.is_total:
         return "it has spread to every result"
     return None
 
@@ -79,10 +81,12 @@ class _KnownEntry(StrictModel):
     cause: Word | None
     reason: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
     seen: list[_Seen] = []
+    varies: bool = False
 
     def at(self, dtype: str, order: int) -> KnownFinding:
         seen = (one for one in self.seen if (one.dtype, one.order) == (dtype, order))
-        return KnownFinding(self.reason, tuple(Extent(**one.model_dump(exclude={"dtype", "order"})) for one in seen))
+        extents = tuple(Extent(**one.model_dump(exclude={"dtype", "order"})) for one in seen)
+        return KnownFinding(self.reason, extents, self.varies)
 
 
 class _KnownFile(StrictModel):
@@ -102,11 +106,9 @@ def read(path: Path) -> Known:
         except NotAnObject:
             raise Refused("", 'must be an object: {"known": [...]}.') from None
     return {
-        KnownKey.of(Where(entry.op, entry.place, dtype, order, entry.job), entry.verdict, entry.cause): entry.at(
-            dtype, order
-        )
-        for entry in entries
-        for dtype, order in itertools.product(entry.dtypes, entry.orders)
+        KnownKey.of(Where(e.op, e.place, dtype, order, e.job), e.verdict, e.cause): e.at(dtype, order)
+        for e in entries
+        for dtype, order in itertools.product(e.dtypes, e.orders)
     }
 
 
@@ -128,12 +130,12 @@ def write(path: Path, known: Known) -> None:
 def _entries(known: Known) -> Iterator[dict[str, Any]]:
     """Dtypes share an entry only where they have the same orders, so that none accepts more than was seen."""
     orders: dict[tuple[Any, ...], list[int]] = defaultdict(list)
-    for (where, verdict, cause), (reason, _) in known.items():
-        orders[where.op, where.place, where.job, verdict, cause, reason, where.dtype].append(where.order)
+    for (where, verdict, cause), (reason, _, varies) in known.items():
+        orders[where.op, where.place, where.job, verdict, cause, reason, varies, where.dtype].append(where.order)
     dtypes: dict[tuple[Any, ...], list[str]] = defaultdict(list)
     for (*rest, dtype), found in orders.items():
         dtypes[*rest, tuple(sorted(found))].append(dtype)
-    for (op, place, job, verdict, cause, reason, numbers), names in dtypes.items():
+    for (op, place, job, verdict, cause, reason, varies, numbers), names in dtypes.items():
         entry = {"op": op, "place": place} | ({"job": job} if job else {})
         entry |= {"dtypes": sorted(names), "orders": numbers, "verdict": verdict, "cause": cause, "reason": reason}
         seen = [
@@ -141,4 +143,4 @@ def _entries(known: Known) -> Iterator[dict[str, Any]]:
             for dtype, order in itertools.product(sorted(names), numbers)
             for extent in known[KnownKey(Where(op, place, dtype, order, job), verdict, cause)].seen
         ]
-        yield entry | ({"seen": seen} if seen else {})
+        yield entry | ({"varies": True} if varies else {}) | ({"seen": seen} if seen else {})

@@ -32,14 +32,14 @@ class Review:
     def reason_for(self, check: Check, problem: CheckProblem) -> str | None:
         """Give the reason for which a problem is accepted, or None if it is not."""
         entries = self._entries_for(check, problem)
-        return next((entry.reason for entry in entries if not entry.excess(problem.extent)), None)
+        return next((entry.reason for entry in entries if not entry.excess(problem.extent, check.where.order)), None)
 
     def _entries_for(self, check: Check, problem: CheckProblem) -> list[KnownFinding]:
         return [self.known[key] for key in _keys(check, problem) if key in self.known]
 
     def _explained(self, check: Check, problem: CheckProblem) -> CheckProblem:
         entries = self._entries_for(check, problem)
-        why = entries[0].excess(problem.extent) if entries else None
+        why = entries[0].excess(problem.extent, check.where.order) if entries else None
         return replace(problem, text=f"{problem.text} (not the known finding: {why})") if why else problem
 
     def new_in(self, check: Check) -> list[CheckProblem]:
@@ -87,7 +87,7 @@ class Review:
         known = {key: entry for key, entry in self.known.items() if key not in gone}
         for check, problem, _ in self.accepted:  # a fault that has shrunk must not grow back unseen
             for key in _keys(check, problem):
-                if key in known and known[key].seen and problem.extent and problem.extent.run == "sweep":
+                if key in known and problem.extent and problem.extent.run == "sweep":
                     known[key] = _with_extent(known[key], problem.extent)
         first: dict[tuple[object, ...], str] = {}  # the dtypes and orders of one fault share its reason
         for check, problem in self.new:
@@ -115,7 +115,7 @@ class Review:
 
 def _with_extent(entry: KnownFinding, now: Extent | None) -> KnownFinding:
     """A sweep's extent replaces the last sweep's. Jobs that share a name each keep their own."""
-    if now is None:
+    if now is None or entry.varies:
         return entry
     kept = [old for old in entry.seen if old.run != now.run or (now.run == "job" and now.excess(old))]
     return entry._replace(seen=(*kept, now))

@@ -70,10 +70,37 @@ def test_it_covers_its_smallest_job_and_another_seed():
     assert sweep(LONG_ROWS.format(64), "--effort", "quick", "--seed", "5").exit_code == 0
 
 
+def test_a_rare_fault_of_a_sweep_covers_no_other_job_and_a_common_one_does():
+    def check():
+        return run("check", "--op", "tanh", "--order", "0", "--place", "mine.py")
+
+    assert sweep(LONG_ROWS.format(64), "--update-known").exit_code == 0
+    Path("mine.py").write_text(SOURCE.format("y = y * 2"))
+    assert check().exit_code == 1 and "not its smallest job" in check().stderr
+    assert sweep("y = y * 2", "--update-known").exit_code == check().exit_code == 0
+
+
+def write_by_hand(verdict, cause, **fields):
+    entry = {"op": "tanh", "place": "mine", "dtypes": ["float32"], "orders": [0], "verdict": verdict, "cause": cause}
+    Path("known.json").write_text(json.dumps({"known": [entry | {"reason": "it is being mended"} | fields]}))
+
+
+def test_an_entry_written_by_hand_covers_a_dead_kernel_only_once_that_is_recorded():
+    write_by_hand("error", "exception")
+    assert [sweep(fault).exit_code for fault in (RAISES, "np.tnah(x)")] == [0, 1]
+    assert sweep("np.tnah(x)", "--update-known").exit_code == sweep("np.tnah(x)").exit_code == 0
+
+
+@pytest.mark.parametrize(("fields", "status"), [({}, 1), ({"varies": True}, 0)])
+def test_an_update_bounds_an_entry_unless_it_varies(fields, status):
+    write_by_hand("fail", "wrong_value", **fields)
+    assert sweep(LONG_ROWS.format(1024), "--update-known").exit_code == 0
+    assert sweep(LONG_ROWS.format(64)).exit_code == status
+
+
 def test_an_entry_of_the_first_release_does_not_cover_a_dead_kernel():
     reason = "not explained yet: out: exception: ValueError: no room (mine.py, line 6), only when the last axis is 0"
-    entry = {"op": "tanh", "place": "mine", "dtypes": ["float32"], "orders": [0], "verdict": "error"}
-    Path("known.json").write_text(json.dumps({"known": [entry | {"cause": "exception", "reason": reason}]}))
+    write_by_hand("error", "exception", reason=reason)
     faults = [RAISES, "np.tnah(x)", "raise ValueError('no room')"]
     assert [sweep(fault).exit_code for fault in faults] == [0, 1, 1]
 
