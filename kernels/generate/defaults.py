@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache, partial
 from typing import Any
@@ -19,7 +19,7 @@ from crossplace.kernels.generate.inference.attributes import candidates
 from crossplace.kernels.generate.inference.example import Example, Forward, Shapes
 from crossplace.kernels.generate.inference.floats import domain_of
 from crossplace.kernels.generate.inference.integers import Role, role_of
-from crossplace.kernels.generate.inference.sizes import Fit, Sizes
+from crossplace.kernels.generate.inference.sizes import Fit, Sizes, Tie
 from crossplace.kernels.graph import Array, Shape, Trait
 from crossplace.kernels.random import Stream
 from crossplace.kernels.values import MASKS
@@ -119,9 +119,9 @@ class _InferredCases:
     def _shapes(self, c: Choices, fit: Fit) -> dict[str, Shape]:
         if self._step:
             factor = self._step * math.prod(factor for _, factor in fit.factors)
-            shapes = dict.fromkeys(self._example.shapes, _any_shape(c, factor))
+            shapes = dict.fromkeys(self._example.shapes, _any_shape(c, factor, self._sizes.ties))
         else:
-            values = [c.size(self._sizes.name_of(tie), tie.least, LONGEST_AXIS) for tie in self._sizes.ties]
+            values = [c.size(self._sizes.name_of(tie), tie.least, tie.most) for tie in self._sizes.ties]
             shapes = self._sizes.shapes(fit.sizes(self._sizes, values))
         if self._any_count:
             shapes = self._as_list(shapes, c.count())
@@ -158,11 +158,12 @@ class _InferredCases:
         self._example.check(forward(), {name: arrays[name] for name in kept} if unusual else None)
 
 
-def _any_shape(c: Choices, step: int) -> Shape:
-    if step == 1:
+def _any_shape(c: Choices, step: int, ties: Sequence[Tie]) -> Shape:
+    most = min((tie.most for tie in ties), default=LONGEST_AXIS)
+    if step == 1 and most == LONGEST_AXIS:
         return c.shape()
-    leading = [c.size(axis_key(i)[1]) for i in range(c.choose(*RANK, (1, 2, 3, 4)), 1, -1)]
-    return (*leading, step * c.size(f"the last axis / {step}", 1))
+    leading = [c.size(axis_key(i)[1], 0, most) for i in range(c.choose(*RANK, (1, 2, 3, 4)), 1, -1)]
+    return (*leading, step * c.size(f"the last axis / {step}".removesuffix(" / 1"), 1, most))
 
 
 def _with_length(shape: Shape, axis: int, length: int) -> Shape:

@@ -7,7 +7,7 @@ import math
 import random
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -85,7 +85,10 @@ class Planner:
                 order = (
                     self._blank.order if target.every_order or number % self._stride == 0 else min(self._blank.order, 1)
                 )
-                if traced_case := self._draw(target, min(order, target.order)):
+                variants = (replace(target, forced={**target.forced, **more}) for more in ({}, *target.otherwise))
+                if traced_case := next(
+                    filter(None, (self._draw(each, min(order, each.order)) for each in variants)), None
+                ):
                     made = sorted((i for i in traced_case.spec.decisions.items() if i[0][0] in _STRUCTURE), key=_by_key)
                     self._covered.update(itertools.combinations(made, 2))
                     yield traced_case

@@ -36,6 +36,7 @@ class CoverageTarget:
     again: bool = False  # follow it with the same shapes and other values, run twice
     order: int = 3  # the highest that is worth running
     worth_running: Callable[[TracedCase], bool] = lambda traced_case: True
+    otherwise: Sequence[Mapping[Key, Any]] = ()  # more to force, in turn, until a case is worth running
 
 
 def coverage_targets(
@@ -168,10 +169,16 @@ def _long_sums(options: Options, size: Key) -> Iterator[CoverageTarget]:
         usual = CoverageTarget({size: n}, "plain", preferred, 1, order=1, worth_running=partial(_sums, n))
         return replace(usual, **fields)
 
-    yield target(4099, "constant", "positive")
+    # Some ops sum only with certain shapes, as `add` does in the gradient of an input that was broadcast.
+    relations = [{key: option} for key in _of_kind(options, "relation") for option in options[key][1:]]
+    relations += [{key: True} for key in _of_kind(options, "attr") if RANK in options and options[key][-1] is True]
+    rarer = relations if size == axis_key(1) or RANK not in options else []
+    yield target(4099, "constant", "positive", otherwise=rarer)
+    if rarer and size == axis_key(1):
+        yield target(4099, "constant", "positive", otherwise=rarer[::-1])
     yield target(4099, "large constant", "constant", "positive")
     yield target(_PAST_FLOAT16, "positive", work=2 * _WORK, worth_running=partial(_sums_in_16_bits, _PAST_FLOAT16))
-    yield target(_PAST_FLOAT16, "constant", "positive", work=2 * _WORK)
+    yield target(_PAST_FLOAT16, "constant", "positive", work=2 * _WORK, otherwise=rarer)
     if size == axis_key(1) and max(options[size]) >= _PAST_FLOAT32:
         yield target(_PAST_FLOAT32, "constant", order=0, work=_PAST_FLOAT32 // 4, worth_running=_is_one_float32_sum)
 
@@ -205,6 +212,7 @@ def _edges(options: Options, key: Key) -> Iterator[CoverageTarget]:
     least, most = min(options[key]), max(options[key])
     if most < EDGES[-1]:
         yield from (CoverageTarget({key: n}, elements=1) for n in range(least, min(most, 16) + 1))
+        yield from (CoverageTarget({key: n}, elements=1, order=1) for n in (32, 33, 65, 129, 257) if least <= n <= most)
         return
     yield from (CoverageTarget({key: n}, elements=1) for n in EDGES if n >= least)
     if key == axis_key(1):  # so that the number of elements is at an edge too

@@ -11,6 +11,7 @@ from crossplace.kernels.declare import op
 from crossplace.kernels.graph import Array
 from crossplace.kernels.ops._common import same_shapes, unary
 from crossplace.kernels.primitives import elementwise
+from crossplace.kernels.values import LOGITS
 
 _POSITIVE = {"x": {"shape": [5, 7], "low": 0.25, "high": 4}}
 
@@ -51,7 +52,7 @@ def softplus(x: Array) -> Array:
     return elementwise.softplus(x)
 
 
-@op(cases=unary())
+@op(cases=unary(LOGITS))
 def exp(x: Array) -> Array:
     """e to the power x."""
     return np.exp(x)

@@ -25,11 +25,16 @@ def _windows(x: Array, size: Shape, strides: Shape, sides: Sides, ceil_mode: boo
         raise Refused("attrs.paddings", f"must be below kernel_size {list(size)}, or a window holds no pixel")
     grown = pool_sides(x.shape[2:], size, strides, sides, ceil_mode)
     window = window_over(x.shape[2:], grown, size, strides)
-    taps = unfold(padded(x, grown, fill), window)
+    image = padded(x, grown, fill)
+    taps = image if window.size == window.image else unfold(image, window)  # unfolding takes a pass for each tap
     return taps.reshape(*x.shape[:2], math.prod(size), *window.positions), window
 
 
 def _cases(c: Choices) -> None:
+    if c.flag("the window is the whole image"):
+        image = c.attrs["kernel_size"] = (c.size("the height", 1), c.size("the width", 1))
+        c.floats("x", (c.size("the batch"), c.size("the number of channels", 1), *image), WITH_NAN)
+        return
     size = c.attrs["kernel_size"] = (c.size("the window's height", 1, 9), c.size("the window's width", 1, 9))
     c.attr("strides", [None, (1, 1), (2, 2), (2, 1), (1, 3)])
     paddings = c.choose("attr", "paddings", [(0, 0), (1, 1), (1, 0), (0, 2), (1, 0, 0, 1)])

@@ -45,7 +45,7 @@ def mean(x: Array, *, axis: Axes = None, keepdim: bool = False) -> Array:
     return x.mean(axis, keepdims=keepdim)
 
 
-@op(aliases=("reduce_max",), renames=_DIM, cases=_cases(least=1))
+@op(aliases=("reduce_max",), renames=_DIM, cases=_cases(1, LOGITS))
 def max(x: Array, *, axis: Axes = None, keepdim: bool = False) -> Array:
     """The maximum over `axis`. Ties split the gradient evenly."""
     if any(x.shape[a] == 0 for a in axes_of(x, axis)):

@@ -16,7 +16,7 @@ from crossplace.kernels.primitives import casts, elementwise, indexing, matmul, 
 from crossplace.kernels.primitives.annotations import pivot, require, stop_gradient
 from crossplace.kernels.primitives.integers import comes_from_floats
 from crossplace.kernels.primitives.shapes import axes_of, axis_of
-from crossplace.kernels.trace import integers
+from crossplace.kernels.trace import integers, subscripts
 from crossplace.kernels.trace.casts import astype, typed
 
 Axis = int | Sequence[int] | None
@@ -149,6 +149,26 @@ def _repeat(x: Node, repeats: int, axis: int | None = None) -> Array:
     return shapes.reshape(copies, (*before, x.shape[axis] * int(repeats), *after))
 
 
+def _roll(x: Node, shift: int, axis: int | None = None) -> Array:
+    if axis is None:
+        return _reshape(_roll(_reshape(x, x.size), shift, 0), x.shape)
+    size = x.shape[axis_of(x, axis)]
+    return shapes.concatenate(_split(x, [-shift % max(size, 1)], axis)[::-1], axis)
+
+
+def _tile(x: Node, reps: int | Sequence[int]) -> Array:
+    rank = max(x.ndim, len(_shape(reps)))
+    pairs = list(zip(*((1,) * (rank - len(each)) + each for each in (_shape(reps), x.shape))))
+    spaced = shapes.reshape(x, tuple(m for _, n in pairs for m in (1, n)))
+    return shapes.reshape(shapes.broadcast(spaced, sum(pairs, ())), tuple(map(math.prod, pairs)))
+
+
+def _searchsorted(a: Array, v: Array, side: str = "left") -> Array:
+    """`a` is in order, so a position is a count."""
+    wanted = _expand_dims(as_node(v), -1)
+    return astype((a < wanted if side == "left" else a <= wanted).sum(-1), np.int64)
+
+
 def _diff(x: Node, *, axis: int = -1) -> Array:
     before = [slice(None)] * axis_of(x, axis)
     return x[(*before, slice(1, None))] - x[(*before, slice(-1))]
@@ -248,7 +268,14 @@ NUMPY.update(
     take=_take,
     take_along_axis=_take_along_axis,
     repeat=_repeat,
-    getitem=shapes.getitem,
+    getitem=subscripts.getitem,
+    einsum=subscripts.einsum,
+    outer=lambda a, b: np.ravel(a)[:, None] * np.ravel(b),
+    tril=lambda x, k=0: np.where(np.tri(*x.shape[-2:], k, bool), x, 0),
+    triu=lambda x, k=0: np.where(np.tri(*x.shape[-2:], k - 1, bool), 0, x),
+    roll=_roll,
+    tile=_tile,
+    searchsorted=_searchsorted,
     full_like=_full_like,
     zeros_like=lambda x, dtype=None: _full_like(x, 0, dtype),
     ones_like=lambda x, dtype=None: _full_like(x, 1, dtype),
@@ -259,9 +286,9 @@ NUMPY.update(
 NUMPY.update(amax=NUMPY["max"], amin=NUMPY["min"])
 
 _KEEP_THEIR_TYPE = """astype reshape ravel transpose swapaxes moveaxis expand_dims squeeze flip broadcast_to split take
-    take_along_axis repeat getitem full_like zeros_like ones_like shape ndim size"""
+    take_along_axis repeat tile getitem full_like zeros_like ones_like shape ndim size"""
 _ROUND_NOTHING = """positive negative absolute sign where maximum minimum clip max min amax amin concatenate stack pad
-    floor ceil rint trunc"""
+    floor ceil rint trunc tril triu roll"""
 NUMPY.update(
     (name, typed(NUMPY[name], rounds=name not in _ROUND_NOTHING.split(), keeps_integer_type="sum" not in name))
     for name in NUMPY.keys() - _KEEP_THEIR_TYPE.split()

@@ -19,6 +19,7 @@ class _Fate(Enum):
 
     TESTED = auto()
     BLIND = auto()
+    ZEROS = auto()  # they were due and they came, which says little beside results that are blind
     EMPTY = auto()
     UNJUDGED = auto()  # the place ran it, but nothing says what it should give
     NOT_RUN = auto()
@@ -99,7 +100,7 @@ class Coverage:
             yield self._with_reason(why, op, place)
         for order, fates in offered.items():
             # At a high order, rounding may leave little to judge. That is no fault of the place.
-            ran = fates[_Fate.TESTED] + fates[_Fate.BLIND] + fates[_Fate.UNJUDGED]
+            ran = fates[_Fate.TESTED] + fates[_Fate.ZEROS] + fates[_Fate.BLIND] + fates[_Fate.UNJUDGED]
             of_place = Counter(
                 {_Fate.TESTED: ran, _Fate.EMPTY: fates[_Fate.EMPTY], _Fate.NOT_RUN: fates[_Fate.NOT_RUN]}
             )
@@ -113,8 +114,9 @@ class Coverage:
 
 def _fate(results: Sequence[Result], sizes: Sequence[int]) -> _Fate:
     filled = [result for result, size in zip(results, sizes) if size]
-    if any(result.verdict in BAD or (result.verdict != "skipped" and not result.blind) for result in filled):
-        return _Fate.TESTED
+    if judged := [r for r in filled if r.verdict in BAD or (r.verdict != "skipped" and not r.blind)]:
+        zeros = all(r.verdict == "pass" and r.worst and not (r.worst.want or r.max_absolute_error) for r in judged)
+        return _Fate.ZEROS if zeros else _Fate.TESTED
     return _Fate.EMPTY if not filled else _Fate.BLIND if any(result.blind for result in filled) else _Fate.UNJUDGED
 
 
@@ -122,7 +124,8 @@ def _shortfall(fates: Counter[_Fate]) -> str:
     total, skipped = fates.total(), fates[_Fate.NOT_RUN] + fates[_Fate.UNJUDGED]
     if total and 2 * skipped >= total:
         return f"{100 * skipped // total}% was skipped"
-    return "only empty or blind results were judged" if total and not fates[_Fate.TESTED] else ""
+    tested = fates[_Fate.TESTED] or fates[_Fate.ZEROS] > fates[_Fate.BLIND]
+    return "only empty or blind results were judged" if total and not tested else ""
 
 
 def verdict_of(worst: Verdict, untested: Sequence[Untested]) -> Verdict:

@@ -49,7 +49,14 @@ CALLS = [
     "np.floor(x)", "np.ceil(x)", "np.rint(x)", "np.trunc(x)", "np.round(x, 1)", "x.round()", "x // 0.3", "x % -0.7",
     "np.repeat(x, 3, 1)", "x.repeat(2)", "np.diff(x, axis=1)", "np.any(x > 1.5, -1)", "np.all(x > -1.5, (0, 1))",
     "np.take_along_axis(x, np.array([[[2], [0], [-1]]]), -1)", "np.take_along_axis(x, (x > 0).astype(int), 1)",
-    "(x > 0) ^ (x < 1)",
+    "(x > 0) ^ (x < 1)", "x[:, [2, 0]]", "x[..., 1:, np.array([[3], [-1]])]", "x[[0, 1], [-1, 0]]",
+    "x[:, np.arange(3)[:, None], (x[0, :, :2] > 0).astype(int)]", "np.outer(x[0], x[1, 0])", "np.tril(x)",
+    "np.triu(x, 1)", "np.tril(x, -1)", "np.roll(x, 5)", "np.roll(x, -1, 1)", "np.roll(x, 4, -1)", "np.tile(x, 2)",
+    "np.tile(x[0], (2, 1, 3))", "np.searchsorted(np.abs(x[0, 0]).cumsum(), x)",
+    "np.searchsorted(np.floor(abs(x[0, 0])).cumsum(), np.arange(4), side='right')",
+    "np.einsum('bqd,bkd->bqk', x, x[:, 1:])", "np.einsum('ijk->ki', x)", "np.einsum('...d,ed', x, x[0])",
+    "np.einsum('b...,b...->...b', x, x)", "np.einsum('bij,ik,lk->lb', x, x[0], x[1])", "np.einsum('i,j', *x[0, :2])",
+    "np.einsum('...ij,...j->...i', x, x[0, 0])",
     *(f"np.{name}({N}, {other})" for name in ON_INTEGERS.split() for other in ("3", f"abs({N}[0]) % 5 + 1")),
 ]  # fmt: skip
 

@@ -43,6 +43,8 @@ def _others(example: Example, attribute: Attribute, usual: Any) -> Iterator[Any]
         yield from _floats(example, attribute.name, usual or 0.0)
     elif isinstance(usual, int) or (usual is None and int in types):
         yield from _integers(example, attribute.name, 2 if usual is None else usual)
+    elif usual is None and attribute.annotation is Any:  # small integers serve as a size and as a factor
+        yield from (2, 3)
     elif isinstance(usual, tuple) and usual and all(type(n) is int for n in usual):
         for position, n in enumerate(usual):
             yield from ((*usual[:position], other, *usual[position + 1 :]) for other in (n + 1, max(n, 1) + 2))

@@ -17,9 +17,11 @@ from crossplace.kernels.emulate import CAREFUL, evaluate
 from crossplace.kernels.errors import Refused, unknown
 from crossplace.kernels.graph import INPUT, Array, Node, Shape, ancestors, placeholder, tracing
 from crossplace.kernels.primitives.annotations import Requirement, collecting_requirements
+from crossplace.kernels.primitives.elementwise import greater, greater_equal
 from crossplace.kernels.primitives.reductions import MAX
 from crossplace.kernels.primitives.shapes import SLICE
 from crossplace.kernels.random import Fill
+from crossplace.kernels.trace.subscripts import collecting_overruns
 
 Shapes = Mapping[str, Shape]
 _MASKED = -1e4  # a score this low stands for -inf
@@ -32,6 +34,7 @@ class Forward:
     inputs: dict[str, Node]
     results: list[Node]
     requirements: list[Requirement]
+    overruns: list[slice]
 
     @cached_property
     def nodes(self) -> list[Node]:
@@ -57,6 +60,10 @@ class Forward:
             found.add("elements that nothing reads")
         if not set(self.inputs.values()) <= set(self.nodes):
             found.add("an input that nothing reads")
+        if self.overruns:
+            found.add("a slice past the end of its axis")
+        if any(map(_asks_for_too_many, self.nodes)):
+            found.add("a rank that is past the end of its axis")
         return found
 
     def _is_partly_unread(self, node: Node) -> bool:
@@ -83,6 +90,20 @@ class Forward:
             "a row that is masked whole": any((top <= _MASKED).any() for top in tops),
         }
         return {name for name, present in found.items() if present}
+
+
+def _asks_for_too_many(node: Node) -> bool:
+    """Top-k compares a count of the larger elements with k, and no kernel takes more than there are."""
+    if node.primitive not in (greater, greater_equal):
+        return False
+    for position, (count, limit) in enumerate((node.args, node.args[::-1])):
+        mask = count
+        while mask.args and mask.kind != "b" and all(arg.is_constant for arg in mask.args[1:]):
+            mask = mask.args[0]
+        if limit.is_constant and not limit.shape and mask.kind == "b" and mask is not count:
+            strict = node.primitive is (greater if position else greater_equal)
+            return (float(limit.known()) + (not strict)) * count.size > mask.size
+    return False
 
 
 def compute(nodes: Iterable[Node], values: Mapping[str, Array]) -> list[Array]:
@@ -145,8 +166,9 @@ class Example:
 
     def trace(self, shapes: Shapes, attrs: Attrs | None = None) -> Forward:
         inputs = {name: placeholder(name, shape, self.like(name).dtype) for name, shape in shapes.items()}
-        with tracing(), collecting_requirements() as requirements:
-            return Forward(inputs, self.op.apply(list(inputs.values()), self.attrs | (attrs or {})), requirements)
+        with tracing(), collecting_requirements() as requirements, collecting_overruns() as overruns:
+            results = self.op.apply(list(inputs.values()), self.attrs | (attrs or {}))
+        return Forward(inputs, results, requirements, overruns)
 
     def takes(self, shapes: Shapes, attrs: Attrs | None = None) -> bool:
         try:

@@ -7,12 +7,15 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from crossplace.kernels.choices import LONGEST_AXIS
 from crossplace.kernels.declare import Attrs
+from crossplace.kernels.errors import Refused
 from crossplace.kernels.generate.inference.example import Example
 from crossplace.kernels.graph import Shape
 
 _PRIMES = (7, 11, 13, 17, 19, 23, 29, 31)
 _MOST_TIED = 3
+_MOST_STEPS = 3000  # that a Python loop over an axis may add to the graph
 _LARGEST_PROBE = 4096  # beyond the example's own size; a formula may build a mask of its square
 
 
@@ -24,6 +27,7 @@ class Tie:
     multiplies: bool
     usual: int
     least: int = 1
+    most: int = LONGEST_AXIS
 
 
 class Sizes:
@@ -45,6 +49,7 @@ class Sizes:
                 if set(members) - {n for tie in self.ties for n in tie.members}:
                     self._try_tie(members)
         self._find_least(least)
+        self.ties = [replace(tie, most=self._most(tie)) for tie in self.ties]
 
     def sizes(self, values: Sequence[int]) -> dict[int, int]:
         """Give each size, from a value for each tie."""
@@ -82,6 +87,12 @@ class Sizes:
             for equal in [(), *([((default, value),)] if default in set(self._axes) - tied else [])]:
                 yield Fit(equal=equal)
                 yield from (Fit(((position, value),), equal) for position in range(len(self.ties)))
+            if type(default) is int and default > 0:  # as the size of a group sets the axes that are cut into groups
+                fitting = [n for n, rest in self._rest.items() if rest > 1 and rest * value % default == 0]
+                subsets = (
+                    part for count in range(1, _MOST_TIED + 1) for part in itertools.combinations(fitting, count)
+                )
+                yield from (Fit(scaled=tuple((n, value, default) for n in part)) for part in subsets)
 
     def _takes(self, sizes: Mapping[int, int], attrs: Attrs | None = None) -> bool:
         affordable = all(size <= n + _LARGEST_PROBE for n, size in sizes.items())
@@ -102,6 +113,15 @@ class Sizes:
                     self._rest |= {n: self._rest[n] // divisor for n in members}
                     return
 
+    def _most(self, tie: Tie) -> int:
+        """A formula that loops over an axis has steps for each element of it."""
+        longer = self.sizes([other.usual * (2 if other is tie else 1) for other in self.ties])
+        try:
+            added = len(self._example.trace(self.shapes(longer)).nodes) - len(self._example.forward.nodes)
+        except Refused:
+            return LONGEST_AXIS
+        return max(_MOST_STEPS * tie.usual // added, tie.usual) if added >= max(tie.usual, 2) else LONGEST_AXIS
+
     def _find_least(self, least: Mapping[int, int]) -> None:
         """Small sizes go down first: a signal can be as short as its filter has become."""
         values = [tie.usual for tie in self.ties]
@@ -120,12 +140,16 @@ class Fit:
 
     factors: tuple[tuple[int, int], ...] = ()  # the position of a tie, and what it must be a multiple of
     equal: tuple[tuple[int, int], ...] = ()  # a size, and the value that it must have
+    scaled: tuple[tuple[int, int, int], ...] = ()  # a size, and the fraction that it is multiplied by
 
     def __add__(self, other: Fit) -> Fit:
-        return Fit(self.factors + other.factors, self.equal + other.equal)
+        return Fit(self.factors + other.factors, self.equal + other.equal, self.scaled + other.scaled)
 
     def sizes(self, model: Sizes, values: Sequence[int]) -> dict[int, int]:
         scaled = list(values)
         for position, factor in self.factors:
             scaled[position] *= factor
-        return model.sizes(scaled) | dict(self.equal)
+        sizes = model.sizes(scaled)
+        for n, numerator, denominator in self.scaled:
+            sizes[n] = sizes[n] * numerator // denominator
+        return sizes | dict(self.equal)

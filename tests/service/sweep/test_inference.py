@@ -249,3 +249,36 @@ def padded(x, *, width):
 def test_where_nothing_can_be_inferred_it_says_what_to_add(formula, advice):
     with pytest.raises(Refused, match=advice):
         cases(formula)
+
+
+def ranked(x, *, k=2):
+    return softmax(np.where((x[:, None, :] > x[:, :, None]).sum(-1) < k, x, -np.inf))
+
+
+def leading(x, *, k=2):
+    return np.concatenate([-x[:, :k], x[:, k:]], -1)
+
+
+@pytest.mark.parametrize("formula", [ranked, leading])
+def test_an_attribute_that_counts_elements_never_passes_their_axis(formula):
+    found = [(c["k"], c["x"].shape[1]) for c in cases(formula, x=(5, 8))]
+    assert all(k <= n for k, n in found) and {(2, 2), (2, 33)} <= set(found) and any(k == 4 for k, _ in found)
+
+
+def test_the_size_of_a_group_sets_the_axis_that_is_cut_into_groups():
+    def dequantise(w, scales, *, group=8):
+        return w * np.repeat(scales, group, 0)
+
+    found = cases(dequantise, w=(24, 5), scales=(3, 5))
+    assert all(len(c["w"]) == c["group"] * len(c["scales"]) for c in found) and any(c["group"] == 16 for c in found)
+
+
+def test_an_axis_that_a_formula_loops_over_stays_affordable():
+    def scan(x, decay):
+        states = [x[0]]
+        for row in x[1:]:
+            states.append(states[-1] * decay + row)
+        return np.stack(states)
+
+    lengths = {len(c["x"]) for c in cases(scan, x=(6, 4), decay=(4,))}
+    assert {2, 33, 257} <= lengths and max(lengths) < 1000

@@ -50,7 +50,9 @@ def test_a_mask_leaves_an_element_of_every_line(family, shape):
 
 
 @pytest.mark.parametrize("hidden", [-np.inf, np.finfo(np.float32).min])
-@pytest.mark.parametrize(("op", "name"), [("attention", "mask"), ("logsumexp", "x"), ("log_softmax", "x")])
+@pytest.mark.parametrize(
+    ("op", "name"), [("attention", "mask"), ("logsumexp", "x"), ("log_softmax", "x"), ("max", "x")]
+)
 def test_whole_leading_blocks_are_masked(op, name, hidden):
     long = arrays(op, "float32", 0, lambda case: "padding" in case.spec.decisions.get(("values", name), ""))
     assert any(
@@ -73,6 +75,9 @@ def test_a_first_block_of_the_lowest_float_is_found(sweep):
         ("embedding", "float16", "out@cot", 65520),
         ("affine_channel", "float16", "out@cot", 65520),
         ("attention", "float16", "v", 65520),
+        ("add", "float16", "out@cot", 65520),
+        ("expand", "float16", "out@cot", 65520),
+        ("avg_pool2d", "float16", "x", 65520),
     ],
 )
 def test_equal_terms_are_summed_past_where_the_dtype_stops_counting(op, dtype, name, past):

@@ -1,0 +1,60 @@
+"""A sweep says what it skipped, and passes no op that it hardly tested."""
+
+from crossplace.output.sweep_summary import print_sweep
+
+TANH = """
+def tanh(x):
+    if {}:
+        raise NotImplementedError("todo")
+    return np.tanh(x)
+"""
+
+
+def test_an_op_that_ran_only_on_empty_tensors_has_not_passed(sweep, capsys):
+    report = sweep(TANH.format("x.size") + "def relu(x): return np.maximum(x, 0)", effort="quick").report
+    assert report.verdict == "skipped" and [entry.op for entry in report.untested] == ["tanh"]
+    assert {cell.op: cell.verdict for cell in report.cells} == {"tanh": "skipped", "relu": "pass"}
+    print_sweep(report)
+    assert "was skipped: todo" in capsys.readouterr().out
+
+
+def test_a_few_skips_are_counted_by_their_reason_and_the_op_passes(sweep, capsys):
+    report = sweep(TANH.format("x.size > 1000"), effort="quick").report
+    (skips,) = report.skips
+    assert (report.verdict, skips.reason, skips.count) == ("pass", "todo", report.counts["skipped"])
+    print_sweep(report)
+    assert f"tanh on mine: todo ({skips.count} result" in capsys.readouterr().out
+
+
+def test_a_gradient_that_is_mostly_skipped_keeps_its_op_from_passing(sweep):
+    source = """
+        def tanh(x): return np.tanh(x)
+        def tanh_grad(x, g):
+            if x.size > 1:
+                raise NotImplementedError("todo")
+            return g / np.cosh(x.astype(float)).astype(x.dtype) ** 2
+    """
+    report = sweep(source, effort="quick").report
+    assert report.verdict == "skipped" and "at order 1" in report.untested[0].reason
+
+
+def test_an_op_whose_results_are_all_blind_has_not_passed(sweep):
+    source = """
+        import crossplace
+        @crossplace.op
+        def drowned(x): return (np.tanh(x) * 1e-3 + 1e9) - 1e9
+        def drowned_forward(x): return np.zeros_like(x)
+    """
+    report = sweep(source, effort="quick").report
+    assert report.verdict == "skipped" and [entry.op for entry in report.untested] == ["drowned"]
+
+
+def test_a_gradient_that_some_inputs_do_not_get_fails(sweep):
+    source = """
+        import torch
+        ARRAYS = "torch"
+        def square(x):
+            return (x.detach() if x.is_contiguous() else x) ** 2
+    """
+    (found,) = sweep(source, effort="quick", order=1).report.findings
+    assert (found.verdict, found.cause, found.order) == ("fail", "no_gradient", 1)
