@@ -207,6 +207,13 @@ def test_a_jax_file_runs_as_it_does_on_its_own(start, needs, monkeypatch):
     assert (result.detail, result.ran["matmul precision"]) == ("cpu", "highest")
 
 
+def test_jax_is_skipped_if_it_may_not_compile(start, needs, monkeypatch):
+    needs("jax")
+    monkeypatch.setenv("JAX_DISABLE_JIT", "1")
+    result = forward(start("jax"), "tanh")
+    assert result.verdict == "skipped" and "JAX_DISABLE_JIT" in result.detail
+
+
 def test_a_tpu_offers_no_float64(start, stand_in):
     stand_in("jax", JAX)
     dtypes = start("jax:tpu").pool.describe("jax:tpu").dtypes

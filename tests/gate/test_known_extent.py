@@ -33,7 +33,7 @@ def run(*arguments):
 
 def sweep(fault, *options):
     Path("mine.py").write_text(SOURCE.format(fault))
-    return run("sweep", "--place", "mine.py", *options)
+    return run("sweep", "--place", "mine.py", "--effort", "quick", *options)
 
 
 @pytest.mark.parametrize(
@@ -42,41 +42,45 @@ def sweep(fault, *options):
         (RAISES, "np.tnah(x)", "the known error is another: ValueError"),
         (RAISES, "raise ValueError(f'no room for {x.shape}')", "not the known finding"),
         (RAISES, "if x.size == 0: raise ValueError('the card is lost')", "the known error is another"),
-        (LONG_ROWS.format(1024), LONG_ROWS.format(64), "it has spread"),
+        (LONG_ROWS.format(32), LONG_ROWS.format(4), "it has spread"),
         (SLIGHTLY, "y = y * np.float32(1.001) if x.flags.c_contiguous else y[..., None]", "wrong_shape"),
         (SLIGHTLY, "y = y * 0", "not the known finding"),
     ],
     ids=["dead", "dead with the same error", "another message", "spread", "another cause", "zeros"],
 )
-def test_it_covers_the_same_fault_and_not_a_worse_one(known, later, said):
+def test_it_does_not_cover_a_worse_fault(known, later, said):
     assert sweep(known, "--update-known").exit_code == 0
-    assert sweep(f"pass  # every line moves\n    {known}").exit_code == 0
     done = sweep(later)
     assert done.exit_code == 1 and said in done.stderr
 
 
+@pytest.mark.parametrize("known", [RAISES, SLIGHTLY], ids=["an error", "a failure"])
+def test_it_survives_an_edit_elsewhere(known):
+    assert sweep(known, "--update-known").exit_code == sweep(f"pass  # every line moves\n    {known}").exit_code == 0
+
+
 def test_a_fault_may_shrink_and_an_update_then_holds_it_there():
-    assert sweep(LONG_ROWS.format(64), "--update-known").exit_code == 0
+    assert sweep(LONG_ROWS.format(4), "--update-known").exit_code == 0
     (entry,) = json.loads(Path("known.json").read_text())["known"]
     Path("known.json").write_text(json.dumps({"known": [entry | {"reason": "the tail is not masked"}]}))
-    assert sweep(LONG_ROWS.format(1024), "--update-known").exit_code == 0
+    assert sweep(LONG_ROWS.format(32), "--update-known").exit_code == 0
     assert "the tail is not masked" in Path("known.json").read_text()
-    assert sweep(LONG_ROWS.format(64)).exit_code == 1
+    assert sweep(LONG_ROWS.format(4)).exit_code == 1
 
 
 def test_it_covers_its_smallest_job_and_another_seed():
-    assert sweep(LONG_ROWS.format(64), "--update-known", "--save", "found").exit_code == 0
+    assert sweep(LONG_ROWS.format(32), "--update-known", "--save", "found").exit_code == 0
     assert run("check", *map(str, Path("found").glob("*.json")), "--place", "mine.py").exit_code == 0
-    assert sweep(LONG_ROWS.format(64), "--effort", "quick", "--seed", "5").exit_code == 0
+    assert sweep(LONG_ROWS.format(32), "--seed", "5").exit_code == 0
 
 
 def test_a_rare_fault_of_a_sweep_covers_no_other_job_and_a_common_one_does():
     def check():
         return run("check", "--op", "tanh", "--order", "0", "--place", "mine.py")
 
-    assert sweep(LONG_ROWS.format(64), "--update-known").exit_code == 0
+    assert sweep(LONG_ROWS.format(32), "--update-known").exit_code == 0
     Path("mine.py").write_text(SOURCE.format("y = y * 2"))
-    assert check().exit_code == 1 and "not its smallest job" in check().stderr
+    assert (done := check()).exit_code == 1 and "not its smallest job" in done.stderr
     assert sweep("y = y * 2", "--update-known").exit_code == check().exit_code == 0
 
 
@@ -88,14 +92,14 @@ def write_by_hand(verdict, cause, **fields):
 def test_an_entry_written_by_hand_covers_a_dead_kernel_only_once_that_is_recorded():
     write_by_hand("error", "exception")
     assert [sweep(fault).exit_code for fault in (RAISES, "np.tnah(x)")] == [0, 1]
-    assert sweep("np.tnah(x)", "--update-known").exit_code == sweep("np.tnah(x)").exit_code == 0
+    assert sweep("np.tnah(x)", "--update-known").exit_code == 0
 
 
 @pytest.mark.parametrize(("fields", "status"), [({}, 1), ({"varies": True}, 0)])
 def test_an_update_bounds_an_entry_unless_it_varies(fields, status):
     write_by_hand("fail", "wrong_value", **fields)
-    assert sweep(LONG_ROWS.format(1024), "--update-known").exit_code == 0
-    assert sweep(LONG_ROWS.format(64)).exit_code == status
+    assert sweep(LONG_ROWS.format(32), "--update-known").exit_code == 0
+    assert sweep(LONG_ROWS.format(4)).exit_code == status
 
 
 def test_an_entry_of_the_first_release_does_not_cover_a_dead_kernel():

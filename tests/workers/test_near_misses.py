@@ -1,6 +1,8 @@
 """A function that looks like a kernel and is never run is named."""
 
 import re
+import sys
+from types import ModuleType
 
 import pytest
 
@@ -48,6 +50,7 @@ def test_the_name_that_was_meant_is_given(warnings_of, typed, meant):
         "def sinh(x): return x\ndef sinh_grad(x, g): return g\ndef conv3d(x): return x",
         "from numpy import *\nclass LayerNorm: pass",
         "DEVICE = 'cuda'\ndef tanh(x): return x, DEVICE",
+        "def mine(x): return x\ndef mine_grad(x, g): return g\ndef mine_bwd(x, g): return g",
     ],
 )
 def test_helpers_and_other_ops_are_left_alone(warnings_of, source):
@@ -60,3 +63,27 @@ def test_helpers_and_other_ops_are_left_alone(warnings_of, source):
 )
 def test_so_is_a_setting_with_no_effect(warnings_of, source, said):
     assert warnings_of(source).endswith(said)
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [(["mine_gard"], "mine_grad"), (["mine_bwd"], "mine_grad"), (["mine_grad", "mine_grad2"], "mine_double_grad")],
+)
+def test_so_is_a_gradient_of_an_op_with_no_formula(warnings_of, typed, meant):
+    said = warnings_of("\n".join(["def mine(x): return x", *(f"def {name}(x, g): return g" for name in typed)]))
+    assert re.fullmatch(rf"{typed[-1]} [^;]* did you mean {meant}\?", said)
+
+
+def test_so_is_one_that_does_not_take_the_ops_inputs(warnings_of):
+    assert warnings_of("def mine(x): return x\ndef mine_grad(g, y): return g").startswith("mine_grad is not run")
+
+
+@pytest.mark.parametrize(("variable", "library"), [("TRITON_INTERPRET", "triton"), ("NUMBA_ENABLE_CUDASIM", "numba")])
+def test_so_is_a_variable_that_moves_its_kernels_to_the_cpu(warnings_of, monkeypatch, variable, library):
+    monkeypatch.delitem(sys.modules, library, raising=False)
+    monkeypatch.setenv(variable, "1")
+    assert warnings_of("") == ""
+    monkeypatch.setitem(sys.modules, library, ModuleType(library))
+    assert re.fullmatch(f"{variable}=1 .* on the CPU", warnings_of(f"import {library}"))
+    monkeypatch.setenv(variable, "0")
+    assert warnings_of(f"import {library}") == ""

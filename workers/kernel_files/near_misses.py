@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import difflib
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,21 @@ def misspelt_kernels(names: Iterable[str], ops: Iterable[Op], find: Callable[[Op
             op, order = hook
             meant = op.name + (SUFFIXES[order] or "_forward" * bool(op.source))
             yield f"{name} is not the name of a kernel: did you mean {meant}?"
+
+
+def misspelt_pairs(names: Sequence[str], ops: Iterable[Op]) -> Iterator[str]:
+    """An op with no formula is found only by its NAME_grad, so a slip in that function loses both."""
+    taken = {name for op in ops for name in (op.name, *op.aliases)}
+    for stem in (name for name in names if name not in taken and not name.startswith("_")):
+        if f"{stem}_grad" in names:
+            needs = f"float32 or float64, and a gradient that takes the inputs of {stem} by name, then a cotangent"
+            yield f"{stem}_grad is not run: an op with no formula needs {needs}"
+            continue
+        for name in names:
+            ending = squash(name.removeprefix(stem))
+            alike = re.fullmatch(_GRADIENT, ending) or _is_one_slip(ending, "grad")
+            if name.startswith(stem) and alike:
+                yield f"{name} is not the name of a kernel: did you mean {stem}_grad?"
 
 
 def _meant(name: str, hooks: Mapping[str, tuple[Op, int]]) -> tuple[Op, int] | None:

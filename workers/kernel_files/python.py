@@ -28,9 +28,15 @@ from crossplace.workers.frameworks.library import Library, Values
 from crossplace.workers.frameworks.numpy.backend import NumPy
 from crossplace.workers.frameworks.orders import changed, run_orders
 from crossplace.workers.kernel_files.base import SUFFIXES, Answer, KernelCall, KernelPlace, calling_convention
-from crossplace.workers.kernel_files.near_misses import misspelt_kernels, misspelt_settings, unused_names
+from crossplace.workers.kernel_files.near_misses import (
+    misspelt_kernels,
+    misspelt_pairs,
+    misspelt_settings,
+    unused_names,
+)
 from crossplace.workers.kernel_files.opaque import opaque_kernels
 from crossplace.workers.kernel_files.optional_inputs import bound, inputs_taken
+from crossplace.workers.kernel_files.switches import switches_in_effect
 from crossplace.workers.place import Outcome, Place, PlaceDescription
 
 _HELPERS = (np.ufunc, np.vectorize, BuiltinFunctionType)  # `from math import erf` offers no kernel for erf
@@ -55,10 +61,10 @@ class KernelFile(KernelPlace):
     def _warnings(self, source: bytes) -> Iterator[str]:
         unused = unused_names(source, self.names)
         functions = [name for name in unused if _could_be_kernel(self.names[name])]
-        yield from misspelt_kernels(functions, [op for op in self.candidates if not op.opaque], self.function)
+        yield from misspelt_kernels(functions, self.candidates, self.function)
+        yield from misspelt_pairs(functions, self.candidates)
         yield from misspelt_settings([name for name in unused if not callable(self.names[name])], self.names)
-        if dynamo.is_loaded() and (switch := dynamo.switched_off_by()):
-            yield f"{switch} is set, so torch.compile compiles nothing"
+        yield from switches_in_effect()
 
     def describe(self, name: str) -> PlaceDescription:
         attributes, inputs = {}, {}

@@ -31,6 +31,8 @@ class Jax(Framework):
         """With no `x64`, 64-bit types are switched on only for the cases that need them."""
         self._x64, self._widens = x64 or bool(jax.config.jax_enable_x64), False
         jax.config.update("jax_enable_x64", self._x64)  # without it float64 would silently become float32
+        if jit and jax.config.jax_disable_jit:
+            raise Unavailable("JAX_DISABLE_JIT is set, so nothing would be compiled: unset it, or use jax:eager")
         kind, _, number = device.partition(":")
         if kind in _PLATFORMS:  # by default JAX starts every backend, and so takes hold of every device
             jax.config.update("jax_platforms", _PLATFORMS[kind])
