@@ -68,10 +68,14 @@ class Client:
         self._http.close()
 
     def check(self, job: Mapping[str, Any] | None = None, /, **fields: Any) -> Report:
-        """Post a job and wait until it ends."""
+        """Post a job and wait until it ends; Ctrl-C cancels it."""
         report = self.submit(job, **fields)
-        while report.state in ("queued", "running"):
-            report = self.report(report.id, wait=_POLL_SECONDS)
+        try:
+            while report.state in ("queued", "running"):
+                report = self.report(report.id, wait=_POLL_SECONDS)
+        except KeyboardInterrupt:
+            self.cancel(report.id)
+            raise
         return report
 
     def submit(self, job: Mapping[str, Any] | None = None, /, **fields: Any) -> Report:

@@ -5,6 +5,7 @@ import signal
 import sqlite3
 import subprocess
 import sys
+import time
 from contextlib import closing
 from xml.etree import ElementTree
 
@@ -52,6 +53,18 @@ def test_an_interrupted_sweep_prints_and_writes_what_it_found(kernel, tmp_path, 
     assert "out is wrong" in output and "cancelled" in output and "Traceback" not in output
     assert ElementTree.parse(tmp_path / "out.xml").getroot().get("failures") == "1"
     assert json.loads(next(tmp_path.glob("found/*.json")).read_text())["op"] == "tanh"
+
+
+def test_an_interrupted_check_cancels_its_job_on_the_service(start_service, gate):
+    service = start_service("--place", gate.file)
+    command = [CROSSPLACE, "check", "--op", "tanh", "--place", "gated", "--server", service.url]
+    with subprocess.Popen(command, env=clean_environment()) as check:
+        place = psutil.Process(gate.wait_until_entered())
+        time.sleep(1)  # the job may start before the command has read its id
+        check.send_signal(signal.SIGINT)
+    assert check.returncode == 130
+    assert [job["state"] for job in service.http.get("/v1/jobs").json()["jobs"]] == ["cancelled"]
+    until(lambda: not is_alive(place))
 
 
 @pytest.mark.parametrize("where", ["one machine", "a lab"])
