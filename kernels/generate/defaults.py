@@ -154,7 +154,8 @@ class _InferredCases:
         self, forward: Callable[[], Forward], kept: list[str], attrs: Attrs, arrays: Mapping[str, Array]
     ) -> None:
         """Extreme floats may overflow, which is no reason to drop a case. So the formula is tried on the example's."""
-        unusual = kept or attrs != self._example.attrs or not all(x.size for x in arrays.values())
+        empty = not all(x.size for x in arrays.values())
+        unusual = kept or empty or attrs != self._example.attrs or self._example.forward.masks
         self._example.check(forward(), {name: arrays[name] for name in kept} if unusual else None)
 
 

@@ -117,4 +117,4 @@ def sigmoid_cross_entropy_with_logits(
     # Some kernels cancel x against x · label, and others against softplus(−x). This form does both.
     loss = custom_vjp(x - x * label + softplus(-x), x, lambda g: g * (sigmoid(x) - label))
     loss = np.where(ignored, 0.0, loss)
-    return loss / np.maximum((~ignored).sum(), 1) if normalize else loss
+    return loss / np.maximum(np.where(ignored, 0.0, 1.0).sum(), 1) if normalize else loss

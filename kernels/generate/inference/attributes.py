@@ -76,8 +76,12 @@ def _integers(example: Example, name: str, usual: int) -> Iterator[int]:
     if -1 in tested_for:
         yield -1
     yield from (usual, usual + 1, usual - 1, 2 * usual) if usual > 0 else (2, 3)
-    yield from (1, 0)
-    if _same_graph(_traced(example, name, _PAST_A_BLOCK), _traced(example, name, max(usual, 2))):
+    yield 1
+    some = _traced(example, name, max(usual, 2))
+    # A number of bits, or anything else that a factor is computed from, has no meaning at 0 unless it is tested for.
+    if tested_for or _floats_of(some) == _floats_of(_traced(example, name, max(usual, 2) + 1)):
+        yield 0
+    if _same_graph(_traced(example, name, _PAST_A_BLOCK), some):
         yield _PAST_A_BLOCK  # It moves a mask's edge, and changes no shape and no factor.
 
 
@@ -90,13 +94,13 @@ def _traced(example: Example, name: str, value: Any) -> Forward | None:
 
 def _same_graph(first: Forward | None, second: Forward | None) -> bool:
     """Compare the steps, their shapes and their floats."""
+    steps = [[(node.primitive, node.shape) for node in each.nodes] for each in (first, second) if each]
+    return len(steps) == 2 and steps[0] == steps[1] and _floats_of(first) == _floats_of(second)
 
-    def outline(forward: Forward) -> list[Any]:
-        literals = (node for node in forward.nodes if node.primitive is LITERAL and node.kind == "f")
-        steps = [(node.primitive, node.shape) for node in forward.nodes]
-        return [*steps, *(np.asarray(node.params["value"]).tobytes() for node in literals)]
 
-    return first is not None and second is not None and outline(first) == outline(second)
+def _floats_of(forward: Forward | None) -> list[bytes]:
+    literals = (node for node in (forward.nodes if forward else ()) if node.primitive is LITERAL and node.kind == "f")
+    return [np.asarray(node.params["value"]).tobytes() for node in literals]
 
 
 def _watched(value: int, tested_for: list[int]) -> int:

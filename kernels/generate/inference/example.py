@@ -15,7 +15,7 @@ from crossplace.kernels.declare import Attrs, Op
 from crossplace.kernels.dtypes import FLOAT, FLOAT64, INT32, INTEGER, DType
 from crossplace.kernels.emulate import CAREFUL, evaluate
 from crossplace.kernels.errors import Refused, unknown
-from crossplace.kernels.graph import INPUT, Array, Node, Shape, ancestors, placeholder, tracing
+from crossplace.kernels.graph import INPUT, LITERAL, Array, Node, Shape, ancestors, placeholder, tracing
 from crossplace.kernels.primitives.annotations import Requirement, collecting_requirements
 from crossplace.kernels.primitives.elementwise import greater, greater_equal
 from crossplace.kernels.primitives.reductions import MAX
@@ -65,6 +65,12 @@ class Forward:
         if any(map(_asks_for_too_many, self.nodes)):
             found.add("a rank that is past the end of its axis")
         return found
+
+    @cached_property
+    def masks(self) -> bool:
+        """Say whether the formula has a mask of its own, which some shapes may make cover a whole row."""
+        literals = (node.params["value"] for node in self.nodes if node.primitive is LITERAL and node.kind == "f")
+        return any(np.any(value <= _MASKED) for value in literals)
 
     def _is_partly_unread(self, node: Node) -> bool:
         users = self.users[node.number]
@@ -176,12 +182,27 @@ class Example:
         except Refused:
             return False
 
+    def computes(self, shapes: Shapes) -> bool:
+        """Try the shapes on values too, of which the integers are the least that the example has."""
+        least = {name: max(x.min(), 0) for name, x in self.values.items() if x.size and x.dtype.kind == "i"}
+        try:
+            forward = self.trace(shapes)
+            values = {name: np.full(shapes[name], n) for name, n in least.items()}
+            self.check(forward, values)
+            return all(
+                x.all() for x in compute((r.holds for r in forward.requirements), self._repeated(forward) | values)
+            )
+        except Refused:
+            return False
+
+    def _repeated(self, forward: Forward) -> dict[str, Array]:
+        return {name: np.resize(self.like(name).values, node.shape) for name, node in forward.inputs.items()}
+
     def check(self, forward: Forward, values: Mapping[str, Array] | None = None) -> None:
         """Refuse a case that is odd in a way that the example is not. Inputs not in `values` repeat the example's."""
         odd = forward.oddities - self.forward.oddities
         if values is not None and not odd:
-            usual = {name: np.resize(self.like(name).values, node.shape) for name, node in forward.inputs.items()}
-            odd = forward.oddities_of(usual | dict(values)) - self._oddities
+            odd = forward.oddities_of(self._repeated(forward) | dict(values)) - self._oddities
         if odd:
             raise Refused("inputs", f"the formula has {min(odd)} here, so the case is not a valid one")
 

@@ -15,6 +15,7 @@ from crossplace.kernels.graph import Shape
 
 _PRIMES = (7, 11, 13, 17, 19, 23, 29, 31)
 _MOST_TIED = 3
+_FURTHEST = 600  # the longest axis on which a formula is computed to learn from it
 _MOST_STEPS = 3000  # that a Python loop over an axis may add to the graph
 _LARGEST_PROBE = 4096  # beyond the example's own size; a formula may build a mask of its square
 
@@ -48,6 +49,8 @@ class Sizes:
             for members in itertools.combinations(self._axes, count):
                 if set(members) - {n for tie in self.ties for n in tie.members}:
                     self._try_tie(members)
+        self._floors: list[tuple[int, int, int]] = []  # a size is at least a multiple of another: it, which, how many
+        self._find_floors()
         self._find_least(least)
         self.ties = [replace(tie, most=self._most(tie)) for tie in self.ties]
 
@@ -57,6 +60,8 @@ class Sizes:
         for tie, value in zip(self.ties, values):
             for n in tie.members:
                 sizes[n] = sizes[n] * value if tie.multiplies else sizes[n] + value
+        for n, other, times in self._floors:
+            sizes[n] = max(sizes[n], times * sizes[other])
         return sizes
 
     def shapes(self, sizes: Mapping[int, int]) -> dict[str, Shape]:
@@ -112,6 +117,22 @@ class Sizes:
                     self.ties.append(Tie(members, True, divisor))
                     self._rest |= {n: self._rest[n] // divisor for n in members}
                     return
+
+    def _find_floors(self) -> None:
+        """One size may have to hold another, as a signal holds its filter. It then grows when the other does."""
+        free = [tie.members[0] for tie in self.ties if len(tie.members) == 1 and not tie.multiplies]
+        for tie in self.ties:
+            far = self.sizes([each.usual + max(self._axes) * (each is tie) for each in self.ties])
+            if max(far.values()) > _FURTHEST or self._example.computes(self.shapes(far)):
+                continue
+            for times, n, other in itertools.product((1, 2, 3, 4), free, tie.members):
+                if (
+                    n != other
+                    and n >= times * other
+                    and self._example.computes(self.shapes(far | {n: times * far[other]}))
+                ):
+                    self._floors.append((n, other, times))
+                    break
 
     def _most(self, tie: Tie) -> int:
         """A formula that loops over an axis has steps for each element of it."""

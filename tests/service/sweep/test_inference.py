@@ -190,7 +190,7 @@ def listed(x, *, window: Literal[4, 8] = 4):
         (windowed, {-1, 0, 1, 3, 4, 5, 8, 67}),
         (always_windowed, {1, 3, 4, 5, 8, 67}),
         (capped, {0.0, 0.25, 11.1, 30.0}),
-        (limited, {None, 0, 1, 2, 3, 4}),
+        (limited, {None, 1, 2, 3, 4}),
         (listed, {4, 8}),
     ],
 )
@@ -282,3 +282,44 @@ def test_an_axis_that_a_formula_loops_over_stays_affordable():
 
     lengths = {len(c["x"]) for c in cases(scan, x=(6, 4), decay=(4,))}
     assert {2, 33, 257} <= lengths and max(lengths) < 1000
+
+
+def partly_rotated(x, table: Fixed):
+    h = table.shape[1]
+    return np.concatenate([x[:, :h] * table + x[:, h : 2 * h], x[:, 2 * h :]], -1)
+
+
+def decoded(x, table):
+    at = np.arange(x.shape[1])[:, None] + table.shape[1] - x.shape[1]
+    return softmax(np.where(np.arange(table.shape[1]) <= at, x.T @ table, -np.inf))
+
+
+@pytest.mark.parametrize(
+    ("formula", "example", "spare"),
+    [
+        (partly_rotated, {"x": (5, 16), "table": (5, 3)}, lambda x, table: x - 2 * table),
+        (decoded, {"x": (4, 5), "table": (4, 9)}, lambda x, table: table - x),
+    ],
+)
+def test_an_axis_that_must_hold_another_grows_with_it(formula, example, spare):
+    found = [(c["x"].shape[1], c["table"].shape[1]) for c in cases(formula, **example)]
+    assert min(spare(*sizes) for sizes in found) == 0 and max(spare(*sizes) for sizes in found) > 1000
+    assert max(map(min, found)) > 100
+
+
+def test_a_number_of_bits_is_never_zero():
+    def quantise(x, *, bits=8):
+        return np.rint(x * (2.0**bits - 0.5))
+
+    assert {c["bits"] for c in cases(quantise, x=(5,))} == {1, 7, 8, 9, 16}
+
+
+def test_top_k_by_rank_is_judged_and_a_kernel_that_keeps_one_too_many_fails(sweep):
+    source = """
+        import crossplace
+        @crossplace.op(example={"x": (5, 8)})
+        def top(x, *, k=2): return np.where((x[:, None, :] > x[:, :, None]).sum(-1) < k, x, 0)
+        def top_forward(x, k=2): return np.where(x >= np.sort(x)[:, -k, None], x, 0)
+    """
+    assert sweep(source, effort="quick").report.verdict == "pass"
+    assert sweep(source.replace("[:, -k, None]", "[:, -k - 1 :][:, :1]"), effort="quick").report.verdict == "fail"
