@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from crossplace.kernels.case import Case, Tensor
-from crossplace.kernels.catalogue import built_in, ops_of_file
+from crossplace.kernels.catalogue import built_in, declared_in, find_op, is_built_in, ops_of_file
 from crossplace.kernels.declare import Op
 from crossplace.kernels.dtypes import FLOATS, INTEGERS
 from crossplace.kernels.errors import unknown
@@ -64,6 +64,9 @@ class KernelFile(KernelPlace):
         yield from misspelt_kernels(functions, self.candidates, self.function)
         yield from misspelt_pairs(functions, self.candidates)
         yield from misspelt_settings([name for name in unused if not callable(self.names[name])], self.names)
+        for op in declared_in(self.names):
+            if is_built_in(op.name) and op is not (ours := find_op(op.name)):
+                yield f"the formula {op.name} is not used, since that is a name of the built-in {ours.name}: rename it"
         yield from switches_in_effect()
 
     def describe(self, name: str) -> PlaceDescription:

@@ -81,3 +81,9 @@ def test_each_file_is_judged_by_its_own_formula(tmp_path):
             assert_consistent("myop", places="cpu")
     finally:
         close_places()
+
+
+def test_a_formula_with_the_name_of_a_built_in_op_is_not_dropped_in_silence(sweep):
+    source = "import crossplace\n@crossplace.op\ndef tanh(x): return 2 * x\ndef tanh_forward(x): return np.tanh(x)"
+    (cell,) = sweep(source, effort="quick").report.cells
+    assert "the formula tanh is not used" in " ".join(cell.ran.values())
