@@ -17,6 +17,7 @@ from crossplace.service.comparator.confirmation import Evidence, Prober
 from crossplace.service.comparator.errors import Measure
 from crossplace.service.comparator.oracle import Oracle
 from crossplace.service.comparator.subgradients import shares_add_up
+from crossplace.service.comparator.tensor_figures import FEWEST
 from crossplace.workers.place import Outcome
 
 MOST_EXCUSED = 0.1  # of the reference's norm
@@ -46,7 +47,12 @@ class Explanation:
         exempt = (missed.error < missed.dtype.smallest_normal) | (claim.measure.unjudged & ~np.isfinite(missed.got))
         if SUBGRADIENT in claim.relaxations:
             exempt = exempt | (claim.oracle.measure_under(claim.name, missed.got, [SUBGRADIENT]).ratios <= 1)
-        return missed.gain is not None and missed.share_of_norm(np.where(exempt, 0.0, missed.error)) > MOST_EXCUSED
+        if missed.gain is None or (share := missed.share_of_norm(np.where(exempt, 0.0, missed.error))) <= MOST_EXCUSED:
+            return False
+        # The terms of a few elements may cancel by chance, and leave a norm that says nothing of the kernel.
+        return missed.got.size >= FEWEST or share > MOST_EXCUSED * missed.share_of_norm(
+            claim.oracle.sensitivity(claim.name)
+        )
 
     @property
     def blind(self) -> bool:
@@ -81,6 +87,7 @@ class CauseSearch:
     outcome: Outcome
     allowed: Collection[str] = ()
     prober: Prober | None = None
+    proven: Collection[str] = ()
     refuted: dict[Relaxation, str] = field(default_factory=dict)  # each with why, though its size fitted
 
     def explanation(self) -> Explanation | None:
@@ -102,7 +109,7 @@ class CauseSearch:
         return None
 
     def _favours(self, relaxation: Relaxation) -> bool:
-        return relaxation.name in self.allowed or relaxation.name == self.outcome.description.relaxation
+        return relaxation.name in (*self.allowed, *self.proven, self.outcome.description.relaxation)
 
     def _offered(self) -> list[Relaxation]:
         if self.missed.dtype.is_integer:
@@ -138,9 +145,10 @@ class CauseSearch:
         for relaxation in (
             relaxation for relaxation in offered if not relaxation.common and not relaxation.predictable
         ):
-            if (claim := self._claim(relaxation, *beneath)).way or (self._favours(relaxation) and claim.covers()):
+            claim = self._claim(relaxation, *beneath)
+            if claim.covers() if self._favours(relaxation) else claim.way:
                 least = self._fewest(claim, beneath)
-                if not least.without(relaxation).covers() and (least.way or self._favours(relaxation)):
+                if not least.without(relaxation).covers() and (self._favours(relaxation) or least.way):
                     yield least
             if relaxation.combines:
                 beneath.insert(0, relaxation)
@@ -156,6 +164,8 @@ class CauseSearch:
             return Evidence(True, "each is a subgradient, and the other elements are right")
         if claim.cause.name == self.outcome.description.relaxation:
             return Evidence(True, "the place computes so")
+        if claim.cause.name in self.proven:
+            return Evidence(True, "it was confirmed on earlier cases")
         if self.prober is None:
             return Evidence(None, "the results cannot be computed again")
         return self.prober.test(claim, claim.way or claim.ways[-1])

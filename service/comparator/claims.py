@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Container, Iterator
+from bisect import bisect_left
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import partial
 
@@ -20,7 +21,7 @@ from crossplace.service.comparator.oracle import Oracle
 from crossplace.service.comparator.tensor_figures import TensorFigures
 
 _USUAL_CREST = 8  # No bell curve reaches this many times its root mean square.
-_SLOW, _MANY = 2**18, 2**10  # elements that a sample computes, and that a result has
+_MANY = 2**10  # The figures of a result with more elements hardly vary between samples.
 _MOST_SERIAL_PRODUCTS = 2**26  # in an emulation that adds one term at a time
 
 
@@ -67,26 +68,30 @@ class Claim:
         """Whether the relaxations allow an error of this size."""
         if not self.relaxations:
             return self.oracle.passes(self.name, self.missed.got)
-        return any(map(self._covers, self._candidates()))
+        if self.measure.ratio > 1:
+            return False
+        # The harshest way of a family allows nearly all that the milder ones do.
+        families = self._families
+        return any(self._covers(ways[-1]) for ways in families) or (len(families) < len(self.ways) and bool(self.way))
 
     @cached_property
     def way(self) -> Roundings | None:
         """The mildest that gives an error like this one: neither larger, nor much smaller, nor of another gain."""
-        too_harsh: set[Roundings] = set()
-        for way in self._candidates(too_harsh):
-            gain_short, *sizes_short = self._shortfall(way)
-            if any(sizes_short):
-                too_harsh.add(way.family)
-            elif not gain_short and self._covers(way):
-                return way
+        for ways in self._families if self.measure.ratio <= 1 else ():
+            for way in ways[bisect_left(ways, True, hi=len(ways) - 1, key=self._within_reach) :]:
+                gain_short, *sizes_short = self._shortfall(way)
+                if any(sizes_short):
+                    break
+                if not gain_short and self._covers(way):
+                    return way
         return None
 
-    def _candidates(self, too_harsh: Container[Roundings] = ()) -> Iterator[Roundings]:
+    @cached_property
+    def _families(self) -> list[list[Roundings]]:
+        families = defaultdict(list)
         for way in self.ways:
-            if way.family not in too_harsh and not self._plainly_mild(way):
-                if self.measure.ratio > 1:
-                    return
-                yield way
+            families[way.family].append(way)
+        return list(families.values())
 
     @property
     def reproduced(self) -> bool:
@@ -108,16 +113,11 @@ class Claim:
     def _strict_figures(self) -> TensorFigures:
         return TensorFigures(self.missed, self.oracle.slack(self.name, self.relaxations), by_slice=False)
 
-    def _plainly_mild(self, way: Roundings) -> bool:
-        """A short cut for large results, whose figures hardly vary: two samples agree, and fall far short."""
-        if sum(node.size for node in self._nodes) < _SLOW or self.missed.got.size < _MANY:
-            return False
-        figures = self._strict_figures
-        own, floors = np.abs(figures.gain_and_scatter(self.missed.got)), figures.floors[::2, 0]
-        first, second = (figures.gain_and_scatter(self.oracle.sample(self.name, way, number)) for number in range(2))
-        limits = np.maximum(ALLOWANCE * np.maximum(np.abs(first), np.abs(second)), floors)
-        alike = np.abs(first - second) <= limits / 20
-        return bool(alike[1] and (alike & (own > 1.2 * limits)).any())
+    def _within_reach(self, way: Roundings) -> bool:
+        """A first look, which spares the full test of ways that are plainly too mild."""
+        figures, got = self._strict_figures, self.missed.got
+        samples = (self.oracle.sample(self.name, way, number) for number in range(1 if got.size > _MANY else 3))
+        return any(figures.rms(got) <= max(ALLOWANCE * figures.rms(each), figures.floors[2, 0]) for each in samples)
 
     def _covers(self, way: Roundings) -> bool:
         if not self._gives_the_unbounded(way):

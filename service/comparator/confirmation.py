@@ -80,10 +80,7 @@ class Prober:
         if oracle is None or not _cost(claim, way, oracle) < before or (got := self._got(name, probe, oracle)) is None:
             return False
         measure = oracle.measure(name, got)
-        if measure.typical_ratio < _STAYS * before or oracle.passes(name, got):
-            return False
-        milder = (r for r in relaxations(self.case.dtype) if r.common or r.combines)
-        return not Claim(oracle, name, measure, tuple(dict.fromkeys([*claim.relaxations, *milder]))).covers()
+        return measure.typical_ratio >= _STAYS * before and not _explicable(claim, oracle, measure)
 
     def _on_free_inputs(self, claim: Claim, probe: Probe, oracle: Oracle) -> Evidence | None:
         if (got := self._got(claim.name, probe, oracle)) is None:
@@ -96,7 +93,9 @@ class Prober:
             careful = oracle.measure(claim.name, oracle.sample(claim.name, CAREFUL_ROUNDINGS, 0)).typical_ratio
             stays = measure.typical_ratio > max(_STAYS * claim.missed.typical_ratio, ALLOWANCE * careful)
             return None if stays else Evidence(True, "the error vanishes on inputs where that costs nothing")
-        if measure.norm_error >= _STAYS * claim.missed.norm_error:
+        # A mere bound would cover the error here too, so only a cause that is worked through gets that chance.
+        stays = measure.norm_error >= _STAYS * claim.missed.norm_error
+        if stays and not (claim.cause.ways and _explicable(claim, oracle, measure)):
             return Evidence(False, "the error stays on inputs where that costs nothing")
         return None
 
@@ -127,6 +126,13 @@ def _free_to_vary(case: Case) -> Iterator[str]:
 def _probed(probe: Probe, x: Array) -> Array:
     wide = x.astype(np.float64)
     return cast(np.where(np.isfinite(wide), probe(finite(wide)), wide), x.dtype.name)
+
+
+def _explicable(claim: Claim, oracle: Oracle, measure: Measure) -> bool:
+    """Whether the claim, with any milder relaxation that a probe may bring out, covers the error on that probe."""
+    milder = (each for each in relaxations(oracle.case.dtype) if each.common or each.combines)
+    chosen = tuple(dict.fromkeys([*claim.relaxations, *milder]))
+    return oracle.passes(claim.name, measure.got) or Claim(oracle, claim.name, measure, chosen).covers()
 
 
 def _cost(claim: Claim, way: Roundings, oracle: Oracle) -> float:

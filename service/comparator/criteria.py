@@ -26,3 +26,4 @@ class Criteria:
     allow: frozenset[str] = frozenset()
     require: frozenset[str] = frozenset()
     in_place: bool = False
+    proven: frozenset[str] = frozenset()  # causes that a sweep has confirmed on this kernel, which need no new test

@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from crossplace.kernels.budget.precision import Precision, strict
+from crossplace.kernels.budget.precision import SIGMAS, Precision, strict
 from crossplace.kernels.budget.reference import Expected, reference, unaveraged
 from crossplace.kernels.budget.relaxations import Relaxation, lenient, unworked
 from crossplace.kernels.budget.samples import CAREFUL_ROUNDINGS, Roundings, sampled
@@ -22,6 +22,7 @@ from crossplace.service.comparator.errors import ErrorStats, Measure
 from crossplace.service.comparator.quick_stats import quick_stats
 from crossplace.service.comparator.tensor_figures import FEWEST, Anomaly, TensorFigures
 
+_NUDGE = 2.0**-10  # far above float32's roundings, and small enough for slopes to hold
 _MOST_KEPT = 2**24  # elements of the samples that are kept for a case's other results and places
 
 
@@ -125,6 +126,11 @@ class Oracle:
             coarse = dataclasses.replace(precision, unit=max(precision.unit, strict(self.case.dtype).unit))
             self._slack[precision] = unaveraged(self.case.traced.results, self._argument, precision, coarse)
         return self._slack[precision][name]
+
+    def sensitivity(self, name: str) -> Array:
+        """How far each element moves, for a small random change in every input, over that change's relative size."""
+        precision = dataclasses.replace(strict(self.case.dtype).widened, input_unit=_NUDGE)
+        return np.nan_to_num(self._on_host(self._reference(precision))[name].budget, posinf=0.0) / (SIGMAS * _NUDGE)
 
     def worked(self, name: str, on: Device) -> Array:
         """The result as this device would compute it."""

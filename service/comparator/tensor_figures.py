@@ -17,6 +17,7 @@ from crossplace.service.comparator.limits import KNOWN_DEVIATIONS, excess
 FEWEST = 16  # elements in a slice; fewer average out too little to say more than each one's budget does
 # Every element may be off by this many roundings, all the same way: a rounded constant's one, and half for its own.
 FLOOR = 1.5
+_NEGLIGIBLE = 2.0**-10  # of a budget: far less than any sample errs by, and more than float32's roundings
 
 Figure = Literal["gain", "mean", "rms"]
 _FIGURES: tuple[Figure, ...] = ("gain", "mean", "rms")
@@ -90,6 +91,9 @@ class TensorFigures:
         rounding = dtype.unit * np.abs(self._want) + self._weights * dtype.smallest / 2
         return self._figures(FLOOR * rounding, np.abs(self._want))
 
+    def rms(self, got: Array) -> float:
+        return float(self.of(got)[2, 0])
+
     def gain_and_scatter(self, got: Array) -> Array:
         """The whole tensor's gain error, and the root mean square of the error that it leaves."""
         gain, _, rms = self.of(got)[:, 0]
@@ -121,6 +125,10 @@ class TensorFigures:
 
     @property
     def within_floors(self) -> bool:
+        """If every element is within the floor, so is every figure. That spares a fused kernel the sums."""
+        m = self.measure
+        if (m.error <= FLOOR * (m.dtype.unit * np.abs(m.want) + m.dtype.smallest / 2) + _NEGLIGIBLE * m.budget).all():
+            return True
         return bool((np.abs(self._own[0]) <= self._own[1]).all())
 
     def anomalies(self, sample: Callable[[int], Array]) -> list[Anomaly]:

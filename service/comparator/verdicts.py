@@ -72,7 +72,7 @@ class Judge:
         return self._search(name, outcome, measure).explanation()
 
     def _search(self, name: str, outcome: Outcome, measure: Measure) -> CauseSearch:
-        return CauseSearch(self.oracle, name, measure, outcome, self.criteria.allow, self.prober)
+        return CauseSearch(self.oracle, name, measure, outcome, self.criteria.allow, self.prober, self.criteria.proven)
 
     def _by_convention(self, outcome: Outcome) -> tuple[Judge, str]:
         """The judge for the convention that the forward results follow best, and its words if it matters here."""

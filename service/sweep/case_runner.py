@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -21,6 +22,7 @@ from crossplace.workers.place import Outcome, PlaceDescription, RunOptions
 
 NO_GRADIENT = "no_gradient"
 _PATIENCE = 20.0  # seconds that any case may take; a sweep's are small
+_PROOFS = 3  # cases of an op and dtype that must confirm a cause, before the rest are spared the test
 _SLOWER = 50  # times the slowest case so far, which may have compiled something
 
 
@@ -43,6 +45,7 @@ class CaseRunner:
     limit_passed: Callable[[TracedCase], str]
     slowest: float | None = None
     differentiates: set[tuple[str, int]] = field(default_factory=set)  # the ops and orders that it gave a gradient for
+    confirmed: dict[tuple[str, str], Counter[str]] = field(default_factory=lambda: defaultdict(Counter))  # causes
 
     def options(self, *, patience: float = _PATIENCE, fresh: bool = False, restart_on_error: bool = True) -> RunOptions:
         return RunOptions(
@@ -55,9 +58,12 @@ class CaseRunner:
 
     def results(self, oracle: Oracle, runs: Sequence[Outcome], only: int | None = None) -> list[Result]:
         others = frozenset(name for name, order in oracle.case.traced.order_of.items() if only not in (None, order))
-        judge = Judge(oracle, dataclasses.replace(self.criteria, ignored=others))
+        confirmed = self.confirmed[_op_of(oracle.case), oracle.case.dtype]
+        proven = frozenset(cause for cause, cases in confirmed.items() if cases >= _PROOFS)
+        judge = Judge(oracle, dataclasses.replace(self.criteria, ignored=others, proven=proven))
         lost = self.lost_gradients(oracle.case, runs[0])
         results = results_of(judge, self.place, [_as_zeros(run, lost) for run in runs], self.runner)
+        confirmed.update({result.cause for result in results if result.cause and result.confirmed})
         for result in results:
             if result.order in lost and result.verdict in ("warn", "fail"):
                 result.verdict, result.cause, result.diagnosis, result.patterns = "fail", NO_GRADIENT, None, []
