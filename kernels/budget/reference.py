@@ -53,23 +53,20 @@ def reference(
         return {name: _expected(x, precision) for name, x in walk(results, step).items()}
 
 
-def unaveraged(
-    results: Mapping[str, Node], argument: Callable[[str], Array], precision: Precision, coarse: Precision
-) -> dict[str, Array]:
-    """The budgets for the errors that need not average out: those of `precision`, and a kink's other side.
-
-    Which values are too near a kink to tell their side depends on all the roundings, which `coarse` has.
-    """
+def reference_with_kinks(
+    results: Mapping[str, Node], argument: Callable[[str], Array], precision: Precision, at_kinks: Precision
+) -> dict[str, Expected]:
+    """The same, where another precision says which values are too near a kink to tell their side."""
     kinks = {str(node.number): node for node in ancestors(results.values()) if Trait.KINK in node.primitive.traits}
     if not kinks:
-        return {name: found.budget for name, found in reference(results, argument, precision).items()}
-    sides = walk(kinks, partial(_step, argument, coarse, np))
+        return reference(results, argument, precision)
 
     def step(node: Node, args: list[Uncertain]) -> Uncertain:
         return sides.get(str(node.number)) or _step(argument, precision, np, node, args)
 
     with np.errstate(all="ignore"):
-        return {name: _expected(x, precision).budget for name, x in walk(results, step).items()}
+        sides = walk(kinks, partial(_step, argument, at_kinks, np))
+        return {name: _expected(x, precision) for name, x in walk(results, step).items()}
 
 
 def _step(

@@ -19,10 +19,10 @@ def _scatter(x: Array, index: Array, rows: int, tile: int = TILE) -> Array:
     row = x.shape[index.ndim :]
     x, index = x.reshape((index.size, *row)), index.reshape(-1)
     if index.size > tile and int(np.bincount(index).max()) > tile:
-        # Each tile of the terms has a partial sum for each row that it touches.
+        # Each tile of the terms has a partial sum for each row that it touches. A row's sums come out together.
         tiles = (np.cumsum(np.ones_like(index, np.int64)) - 1) // tile
-        pairs, slots = np.unique(tiles * rows + index, return_inverse=True)
-        return _scatter(_scatter(x, slots, len(pairs), tile), pairs % rows, rows, tile)
+        pairs, slots = np.unique(index.astype(np.int64) * index.size + tiles, return_inverse=True)
+        return _scatter(_scatter(x, slots, len(pairs), tile), pairs // index.size, rows, tile)
     out = np.zeros_like(x, shape=(rows, *row), order="C")
     if x.size:
         # ufunc.at is only fast on one axis.

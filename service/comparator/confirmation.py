@@ -19,6 +19,7 @@ from crossplace.kernels.dtypes import cast
 from crossplace.kernels.errors import Refused
 from crossplace.kernels.graph import Array
 from crossplace.service.comparator.claims import Claim
+from crossplace.service.comparator.errors import Measure
 from crossplace.service.comparator.limits import ALLOWANCE, excess
 from crossplace.service.comparator.oracle import Oracle
 from crossplace.service.comparator.outcomes import tensor_of

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from crossplace.kernels.budget.precision import SIGMAS, Precision, strict
-from crossplace.kernels.budget.reference import Expected, reference, unaveraged
+from crossplace.kernels.budget.reference import Expected, reference, reference_with_kinks
 from crossplace.kernels.budget.relaxations import Relaxation, lenient, unworked
 from crossplace.kernels.budget.samples import CAREFUL_ROUNDINGS, Roundings, sampled
 from crossplace.kernels.caching import cached_property
@@ -44,6 +44,8 @@ class Oracle:
         return {name: device.to_device(values) for name, values in self.case.arrays().items()}
 
     def _reference(self, precision: Precision) -> dict[str, Expected]:
+        if precision.input_unit:
+            return reference_with_kinks(self.case.traced.results, self._argument, precision, _ties_kept(precision))
         return reference(self.case.traced.results, self._arguments.__getitem__, precision, device.xp)
 
     @cached_property
@@ -120,11 +122,12 @@ class Oracle:
         return self.measure(name, got, value, np.maximum(budget, own_budget - np.nan_to_num(np.abs(value - own_value))))
 
     def slack(self, name: str, chosen: Collection[Relaxation] = ()) -> Array:
-        """The budget for the part of the error that may lean any way, under these relaxations."""
+        """The budget for the errors that need not average out: those that no sample makes, and a kink's other side."""
         precision = unworked(self.case.dtype, chosen)
         if precision not in self._slack:
             coarse = dataclasses.replace(precision, unit=max(precision.unit, strict(self.case.dtype).unit))
-            self._slack[precision] = unaveraged(self.case.traced.results, self._argument, precision, coarse)
+            found = reference_with_kinks(self.case.traced.results, self._argument, precision, _ties_kept(coarse))
+            self._slack[precision] = {name: budget for name, (_, budget) in found.items()}
         return self._slack[precision][name]
 
     def sensitivity(self, name: str) -> Array:
@@ -161,3 +164,8 @@ class Oracle:
 
     def passes(self, name: str, got: Array) -> bool:
         return self.measure(name, got).ratio <= 1 and not self.anomalies(name, got)
+
+
+def _ties_kept(precision: Precision) -> Precision:
+    """Equal inputs round alike, so rounding them again breaks no tie."""
+    return dataclasses.replace(precision, input_unit=0)

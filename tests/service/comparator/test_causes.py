@@ -86,7 +86,10 @@ def test_a_stalled_sum_fails_with_its_cause_unless_the_job_allows_it(check):
 @pytest.mark.parametrize(
     ("shares", "verdict"),
     [([0.5, 0.5, 0], "pass"), ([1, 0, 0], "warn"), ([0.25, 0.75, 0], "warn")]
-    + [(shares, "fail") for shares in ([1, 1, 0], [0, 0, 0], [2, -1, 0], [0.5, 0, 0.5])],
+    + [
+        (shares, "fail")
+        for shares in ([1, 1, 0], [0, 0, 0], [2, -1, 0], [1.05, -0.05, 0], [0.52, 0.52, 0], [0.5, 0, 0.5])
+    ],
 )
 def test_the_shares_of_a_tied_maximum_must_be_a_subgradient(check, shares, verdict):
     job = {"op": "max", "inputs": {"x": [3, 3, 1], "out@cot": 1.0}}
