@@ -123,6 +123,8 @@ def _conclude(review: Review, show: Callable[[], None]) -> None:
         if review.strict:
             raise AssertionError(printable(f"warn: {place}: {text}"))
         warnings.warn(printable(f"{place}: {text}"), stacklevel=3)
+    if review.untested:
+        raise SkipTest(printable("; ".join(review.untested)))
     if review.verdict == "skipped":
         reasons = dict.fromkeys(f"{check.place}: {check.detail}" for check in review.checks)
         raise SkipTest(printable(f"nothing was judged: {'; '.join(reasons) or 'no place has these ops'}"))

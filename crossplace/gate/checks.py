@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from crossplace.gate.extent import Extent, case_digest, error_in
@@ -46,6 +46,7 @@ class Check:
     problems: list[CheckProblem] = field(default_factory=list)
     warnings: str = ""  # of the place as a whole
     source: str = ""  # the file of a job
+    untested: str = ""  # why a sweep did not test enough of its op on this place
 
     @property
     def place(self) -> str:
@@ -78,7 +79,11 @@ def of_sweep(report: SweepReport) -> list[Check]:
         problems[key_of(f)].append(
             CheckProblem(f.verdict, f.cause, in_full(f), _ran(f), f.job, _in_sweep(f, cells.get(key_of(f))))
         )
-    return [_check(cell, problems[key_of(cell)]) for cell in report.cells]
+    untested = {(entry.op, entry.place): entry.reason for entry in report.untested}
+    return [
+        replace(_check(cell, problems[key_of(cell)]), untested=untested.get((cell.op, cell.place), ""))
+        for cell in report.cells
+    ]
 
 
 def warnings_of(pool: Pool) -> dict[str, str]:

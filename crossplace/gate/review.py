@@ -75,7 +75,15 @@ class Review:
         found: list[Verdict] = ["pass" for check in self.checks if check.verdict != "skipped"]
         if self.warnings and (found or self.strict):
             found.append("warn")
-        return worst_of(found + [p.verdict for c in self.checks for p in c.problems if not self.reason_for(c, p)])
+        worst = worst_of(found + [p.verdict for c in self.checks for p in c.problems if not self.reason_for(c, p)])
+        failed = worst in ("fail", "error") or (worst == "warn" and self.strict)
+        return "skipped" if self.untested and not failed else worst
+
+    @property
+    def untested(self) -> list[str]:
+        """The ops that have not passed, however many others have."""
+        found = (f"{c.where.op} on {c.place} did not pass: {c.untested}" for c in self.checks if c.untested)
+        return list(dict.fromkeys(found))
 
     @property
     def counts(self) -> Counter[Verdict]:

@@ -26,10 +26,14 @@ class _Fate(Enum):
 
 
 class Coverage:
-    def __init__(self, places: Mapping[str, PlaceDescription], asked_order: int | None = None) -> None:
+    def __init__(
+        self, places: Mapping[str, PlaceDescription], asked_order: int | None = None, *, ops_named: bool = True
+    ) -> None:
         """An order that a place never runs counts against it only if it was asked for, or has a kernel of its own."""
         own_kernels = {name for name, about in places.items() if about.users_code and not about.autograd}
         self._expected_order = defaultdict(lambda: asked_order or 0, dict.fromkeys(own_kernels, 3))
+        # A library learns only from a call that it lacks an op on this device. Nobody expected that op, unless by name.
+        self._may_lack = set() if ops_named else {name for name, about in places.items() if not about.users_code}
         self._fates: dict[CellKey, Counter[_Fate]] = defaultdict(Counter)
         self._reasons: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
         self._no_cases: dict[tuple[str, str], str] = {}
@@ -79,7 +83,9 @@ class Coverage:
         for op, of_op in grouped(cells, lambda cell: cell.op).items():
             run_anywhere = any(self._fates[key_of(cell)] for cell in of_op)
             for place, own in grouped(of_op, lambda cell: cell.place).items():
-                if not any(cell.verdict in BAD for cell in own):
+                never_ran = all(set(+self._fates[key_of(cell)]) <= {_Fate.NOT_RUN} for cell in own)
+                lacked = never_ran and place in self._may_lack and (op, place) not in self._no_cases
+                if not lacked and not any(cell.verdict in BAD for cell in own):
                     whys = self._shortfalls(op, place, own) if run_anywhere else iter([own[0].detail])
                     if why := self._no_cases.get((op, place)) or next(whys, ""):
                         found.append(Untested(op=op, place=place, reason=why))

@@ -1,5 +1,7 @@
 """A sweep says what it skipped, and passes no op that it hardly tested."""
 
+from crossplace.gate.checks import of_sweep
+from crossplace.gate.review import Review
 from crossplace.output.sweep_summary import print_sweep
 
 TANH = """
@@ -14,6 +16,7 @@ def test_an_op_that_ran_only_on_empty_tensors_has_not_passed(sweep, capsys):
     report = sweep(TANH.format("x.size") + "def relu(x): return np.maximum(x, 0)", effort="quick").report
     assert report.verdict == "skipped" and [entry.op for entry in report.untested] == ["tanh"]
     assert {cell.op: cell.verdict for cell in report.cells} == {"tanh": "skipped", "relu": "pass"}
+    assert Review(of_sweep(report)).verdict == "skipped"
     print_sweep(report)
     assert "was skipped: todo" in capsys.readouterr().out
 
