@@ -31,6 +31,8 @@ def conv2d_transpose(input: Native, filter: Native, **attrs: Any) -> Native:
 
 def deformable_conv(input: Native, offset: Native, mask: Native, filter: Native, **attrs: Any) -> Native:
     only_if(translate.is_even(attrs["paddings"]), "paddle's deformable_conv pads both sides alike")
+    even = filter.shape[0] % attrs["deformable_groups"] == 0
+    only_if(even, "paddle's deformable_conv needs a number of filters that deformable_groups divides")
     attrs["paddings"] = tuple(translate.leading(attrs["paddings"]))
     return paddle.vision.ops.deform_conv2d(input, offset, filter, mask=mask, **_renamed(attrs))
 
