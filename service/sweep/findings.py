@@ -144,7 +144,7 @@ def _one_fault(known: _FindingEntry, new: _FindingEntry) -> bool:
     a, b = known.finding, new.finding
     if b.verdict == "warn":  # where a fault's error happens to be small, a relaxation explains it
         return a.verdict == "warn" or (a.order == b.order and a.cause in _WRONG_VALUES)
-    if a.cause != b.cause and not (a.cause in _WRONG_VALUES and b.cause in _WRONG_VALUES):
+    if a.cause != b.cause and not (_is_off(a) and _is_off(b)):
         return False
     if not a.smallest:
         return True
@@ -161,6 +161,12 @@ def _one_fault(known: _FindingEntry, new: _FindingEntry) -> bool:
     if a.order == b.order and _structure(known.trigger):  # misplaced elements are wrong, or NaN where an input has one
         return _structure(known.trigger) == _structure(new.trigger)
     return _conditions(known.trigger) == _conditions(new.trigger)
+
+
+def _is_off(finding: Finding) -> bool:
+    """A result may also fail under the name of a rounding that is too far off to excuse."""
+    outside = (finding.budget_ratio or 0) > 1 and finding.cause not in ("overwritten_input", NO_GRADIENT)
+    return outside or finding.cause in _WRONG_VALUES
 
 
 def _raised(finding: Finding) -> str:

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from crossplace.kernels.errors import Refused
+from crossplace.service.reporting.faults import faults
 from crossplace.testing import assert_consistent, close_places
 
 EXAMPLE = (Path(__file__).parents[3] / "examples" / "custom_op.py").read_text()
@@ -21,7 +22,8 @@ def snake_grad(x, g, a=2.0):
 def test_the_example_passes_and_a_slip_in_it_does_not(sweep):
     assert sweep(EXAMPLE, dtypes=["float32"]).report.verdict == "pass"
     slipped = sweep(EXAMPLE.replace("(1 / cap)) * cap", "(1 / cap)) * 30"), dtypes=["float32"]).report
-    assert [(found.op, found.order, found.trigger) for found in slipped.findings if found.verdict == "fail"] == [
+    primaries = [fault.primary for fault in faults(slipped.findings)]
+    assert [(found.op, found.order, found.trigger) for found in primaries if found.verdict == "fail"] == [
         ("softcap", 0, "only when `cap` is not 30.0")
     ]
 
