@@ -69,8 +69,12 @@ class Oracle:
         gradients = {name: node for name, node in traced.results.items() if name in traced.gradients}
         if not gradients or not self.has_nan:
             return {}
-        found = reference(gradients, self._argument, dataclasses.replace(strict(self.case.dtype), nan_taints=True))
-        return {name: np.isnan(budget) for name, (_, budget) in found.items()}
+        plain, tainted = (
+            reference(gradients, self._argument, dataclasses.replace(strict(self.case.dtype), nan_taints=taints))
+            for taints in (False, True)
+        )
+        # A NaN that takes part in arithmetic leaves no budget, and one that is compared widens it.
+        return {name: ~np.isclose(tainted[name].budget, plain[name].budget, atol=0) for name in gradients}
 
     @cached_property
     def other_conventions(self) -> list[Oracle]:

@@ -39,3 +39,10 @@ def test_a_nan_in_one_element_leaves_the_other_gradients_judged(check, gradient,
     job = {"op": "square", "inputs": {"x": [1, "nan", 600], "out@cot": [1, 1, 1]}}
     result = check.recorded({"x@grad": gradient}, **job)["x@grad"]
     assert (result.verdict, result.unjudged) == (verdict, 1)
+
+
+@pytest.mark.parametrize("at_nan", [0, 5, "nan"])
+def test_a_nan_may_take_either_side_of_a_kink(check, at_nan):
+    job = {"op": "relu", "inputs": {"x": [1, "nan", -1], "out@cot": [5, 5, 5]}}
+    verdicts = [check.recorded({"x@grad": [5, at_nan, last]}, **job)["x@grad"].verdict for last in (0, 5)]
+    assert verdicts == ["pass", "fail"]
