@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,7 +14,7 @@ from crossplace.service.check.plan import Plan
 from crossplace.service.check.runner import Runner
 from crossplace.service.comparator import baselines
 from crossplace.service.comparator.confirmation import Prober
-from crossplace.service.comparator.determinism import with_differences, worst_of_each
+from crossplace.service.comparator.determinism import is_repeat, with_differences, worst_of_each
 from crossplace.service.comparator.errors import gap
 from crossplace.service.comparator.oracle import Oracle
 from crossplace.service.comparator.self_reference import SelfReference
@@ -42,25 +42,27 @@ def check_case(plan: Plan, case: Case, places: list[str], runner: Runner) -> Che
     # A large reference waits for the places: it uses every core anyway, and their peaks of memory should not meet.
     meanwhile = oracle.prepare if max(node.size for node in case.traced.nodes) < 2**24 else tuple
     runs = {place: [outcome] for place, outcome in runner.run_on_places(places, case, plan.after, meanwhile).items()}
-    for _ in range(plan.job.repeat - 1):
-        working = [place for place, outcomes in runs.items() if outcomes[0].tensors]
-        for place, outcome in runner.run_on_places(working, case).items():
-            runs[place].append(outcome)
+
+    def repeats_on(place: str) -> Iterator[Outcome]:
+        """Each is run when it is due to be judged, so that only one is held at a time."""
+        return (runner.run_on_places([place], case)[place] for _ in range(plan.job.repeat - 1))
+
+    repeats = {place: repeats_on(place) for place, outcomes in runs.items() if outcomes[0].tensors}
     for place, given in plan.recorded.items():
         description = PlaceDescription(place, ran={"mode": "recorded"}, partial=True)
         runs[place] = [Outcome({name: tensor.array() for name, tensor in given.items()}, description=description)]
-    return judge_runs(Judge(oracle, plan.criteria), runs, runner)
+    return judge_runs(Judge(oracle, plan.criteria), runs, runner, repeats)
 
 
 def results_of(
     judge: Judge,
     place: str,
-    runs: Sequence[Outcome],
+    runs: Iterable[Outcome],
     runner: Runner,
     baselines_by_tensor: baselines.Baselines | None = None,
 ) -> list[Result]:
     """Give the worst result for each tensor, over a place's runs of one case."""
-    case, (first, *later) = judge.oracle.case, runs
+    case, first = judge.oracle.case, next(later := iter(runs))
     if not first.description.partial:
         judge = Judge(judge.oracle, judge.criteria, Prober(case, lambda probe: runner.run_all(place, [probe])[0]))
     if case.program.opaque:
@@ -79,17 +81,23 @@ def results_of(
         return found
 
     found = results(first)
-    for again in later:
+    for again in (outcome for outcome in later if not is_repeat(first, outcome)):
         found = worst_of_each([*found, *with_differences(judge, first, again, results(again))])
     return found
 
 
-def judge_runs(judge: Judge, runs: Mapping[str, Sequence[Outcome]], runner: Runner) -> CheckResult:
+def judge_runs(
+    judge: Judge,
+    runs: Mapping[str, Sequence[Outcome]],
+    runner: Runner,
+    repeats: Mapping[str, Iterable[Outcome]] | None = None,
+) -> CheckResult:
     outcomes, against = {place: found[0] for place, found in runs.items()}, judge.criteria.against
     other = baselines.from_place(judge, against, outcomes[against]) if against in outcomes else None
     results: list[Result] = []
     for place, found in runs.items():
-        results += results_of(judge, place, found, runner, None if place == against else other)
+        every_run = itertools.chain(found, (repeats or {}).get(place, ()))
+        results += results_of(judge, place, every_run, runner, None if place == against else other)
 
     case = judge.oracle.case
     tensors = {place: dict(outcome.tensors) for place, outcome in outcomes.items() if outcome.tensors}

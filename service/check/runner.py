@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TypeVar
 
 from crossplace.kernels.case import Case
@@ -30,7 +30,6 @@ class Cancelled(Exception):
 class Runner:
     pool: Places
     cancelled: Callable[[], bool] = lambda: False
-    _first: dict[str, tuple[Case, Outcome]] = field(default_factory=dict)  # by place: its last case's first outcome
 
     def gather(self, futures: Sequence[Future[Value]]) -> list[Value]:
         while not self.cancelled():
@@ -61,18 +60,7 @@ class Runner:
             if len(earlier) < len(after):
                 last = Outcome(ending=last.ending, description=last.description).fail(0, last.errors[min(last.errors)])
             found[place] = last if after else self.isolate_failing_order(place, case, last)
-            self._share_tensors(place, case, found[place])
         return found
-
-    def _share_tensors(self, place: str, case: Case, outcome: Outcome) -> None:
-        """A repeat's results that have the same bits as the first run's take no memory of their own."""
-        if place not in self._first or self._first[place][0] is not case:
-            self._first[place] = case, outcome
-            return
-        for name, old in self._first[place][1].tensors.items():
-            new = outcome.tensors.get(name)
-            if new is not None and (new.dtype, new.shape) == (old.dtype, old.shape) and new.tobytes() == old.tobytes():
-                outcome.tensors[name] = old
 
     def isolate_failing_order(self, place: str, case: Case, outcome: Outcome) -> Outcome:
         """A crash or a hang loses every order's results, so run the lower orders again to find the one at fault."""

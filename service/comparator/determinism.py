@@ -10,6 +10,16 @@ from crossplace.service.schemas.report import SEVERITY, Result
 from crossplace.workers.place import Outcome
 
 
+def is_repeat(first: Outcome, again: Outcome) -> bool:
+    """Say whether a run gave the very same bits and faults, so that judging it would add nothing."""
+
+    def content(outcome: Outcome) -> tuple[object, ...]:
+        tensors = {name: (x.dtype, x.shape, x.tobytes()) for name, x in outcome.tensors.items()}
+        return tensors, outcome.errors, outcome.skipped, outcome.faults, outcome.overwritten
+
+    return content(first) == content(again)
+
+
 def with_differences(judge: Judge, first: Outcome, again: Outcome, results: Iterable[Result]) -> Iterator[Result]:
     """The results of `again`, marked where it differs from `first`."""
     for result in results:

@@ -26,11 +26,23 @@ def test_the_sizes_that_the_docs_promise_are_admitted():
     assert plan("matmul", 1, x=[4096, 4096], y=[4096, 4096]).order == plan("gelu", 1, x=[2**26]).order == 1
 
 
-def test_repeats_keep_no_tensors(check):
+UNSTEADY = """
+import itertools, numpy as np
+calls = itertools.count()
+def square(x):
+    y, at = x * x, next(calls)
+    y[at] = np.nextafter(y[at], np.float32(0))
+    return y
+"""
+
+
+def test_repeats_keep_no_tensors_though_each_differs(check_on):
+    check = check_on("mine.py", UNSTEADY)
     tracemalloc.start()
     try:
-        assert check(op="tanh", inputs={"x": {"shape": [2**16]}}, places=["cpu"], repeat=200).verdict == "pass"
+        (result,) = check(op="square", order=0, inputs={"x": {"shape": [2**16]}}, repeat=80).results
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < 200 * 2 * 4 * 2**16 / 4  # a quarter of all the runs' results
+    assert result.cause == "nondeterministic"
+    assert peak < 80 * 4 * 2**16  # all the runs' results
