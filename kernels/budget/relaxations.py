@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import ChainMap
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cache, partial
@@ -18,6 +19,8 @@ from crossplace.kernels.graph import Array, Node, Trait
 XPU_TILE = 64  # the emulated XPU's order of summation; the real one's is not public
 # Winograd's F(4×4, 3×3) multiplies by up to 5 on the way in and 8 on the way out, on each of two axes.
 _TRANSFORM_UNITS = 16
+# Products taken in another order may be this much larger or smaller on the way. A budget allows an underflow as much.
+_REORDERING = 16
 
 Changes = Mapping[str, Any]
 
@@ -38,7 +41,10 @@ class Relaxation:
     common: bool = False  # mild enough to come on top of any other
     combines: bool = False  # It may come on top of any harsher one.
     predictable: bool = False  # No order of operations changes its error, so an emulation must give the very result.
+    # It gives another right answer, or the right answer to inputs one rounding away, so no size makes it a fault.
+    rightly_differs: bool = False
     spreads_nan: bool = False
+    overflows_sooner: bool = False  # offered only for a gradient that is not finite, since autograd picks its own order
     on_request: bool = False  # offered only to a place that says it computes so, or a job that allows it
 
 
@@ -52,7 +58,12 @@ TF32 = Operands(partial(keep_bits, bits=11), bits=11, may_truncate=True)
 TRUNCATE_TO_TF32 = partial(keep_bits, bits=11, truncate=True)
 BFLOAT16 = Operands(partial(keep_bits, bits=8), bits=8)
 SUBGRADIENT = Relaxation(
-    "subgradient", "other subgradients at a kink or tie", {"any_subgradient": True}, Trait.KINK, common=True
+    "subgradient",
+    "other subgradients at a kink or tie",
+    {"any_subgradient": True},
+    Trait.KINK,
+    common=True,
+    rightly_differs=True,
 )
 
 
@@ -94,6 +105,7 @@ def relaxations(dtype: DType) -> tuple[Relaxation, ...]:
             Trait.ELEMENTWISE,
             ways=in_16_bits({"inputs": True}),
             common=True,
+            rightly_differs=True,
         ),
         Relaxation(
             "absolute_error",
@@ -144,17 +156,23 @@ def _of_16_bits(dtype: DType, after_range: list[Relaxation]) -> Iterator[Relaxat
         emulation=(Arithmetic(truncates=True),),
         predictable=True,
     )
-    yield Relaxation(
+    storage_range = Relaxation(
         "storage_range",
         f"intermediates or constants held in {dtype}",
         {"tiny": dtype.smallest, "largest": dtype.largest, "constants": dtype},
         ways=tuple(
-            {"narrow_range": True, "constants": constants, "base_two": base_two}
+            {"narrow_range": True, "constants": constants, "base_two": base_two, "underflow_gain": gain}
             for base_two in (False, True)
             for constants in (None, "folded", "each")
+            for gain in ((1, 4, _REORDERING) if after_range else (1,))
         ),
+        probes=(near_one,),
         combines=True,
     )
+    yield storage_range
+    if after_range:
+        sooner = {**storage_range.changes, "largest": dtype.largest / _REORDERING}
+        yield dataclasses.replace(storage_range, changes=sooner, combines=False, overflows_sooner=True)
     yield from after_range
     yield Relaxation(
         "storage_sum",
@@ -197,7 +215,8 @@ def causes() -> list[str]:
 
 
 def lenient(dtype: str, chosen: Collection[Relaxation]) -> Precision:
-    return dataclasses.replace(strict(dtype), **{key: value for e in chosen for key, value in e.changes.items()})
+    """Where two relaxations change one field, the first has its way."""
+    return dataclasses.replace(strict(dtype), **ChainMap(*(dict(each.changes) for each in chosen)))
 
 
 def unworked(dtype: str, chosen: Collection[Relaxation]) -> Precision:

@@ -30,6 +30,7 @@ class Roundings:
 
     steps: bool = True  # If not, it rounds only its results, as a fused kernel does.
     narrow_range: bool = False
+    underflow_gain: float = 1  # Products in another order underflow sooner, and the later factors magnify that.
     inputs: bool = False
     # "folded" rounds what the attributes come to, such as 1 − β, and "each" rounds β first.
     constants: Literal["folded", "each"] | None = None
@@ -44,7 +45,7 @@ class Roundings:
     @property
     def family(self) -> Roundings:
         """What ways have in common that differ only in how harsh they are."""
-        return replace(self, partial_sums=0, transform_gain=0)
+        return replace(self, partial_sums=0, transform_gain=0, underflow_gain=1)
 
     def only(self, fields: Iterable[str]) -> Roundings:
         """A fused kernel with just these of the roundings."""
@@ -138,7 +139,8 @@ class _Sample(Device):
         if self.dtype == self.dtype.working:
             return x
         if self.roundings.narrow_range or self.dtype.smallest_normal == self.dtype.working.smallest_normal:
-            return self._stretched(self._in_dtype, x)
+            gain = self.roundings.underflow_gain
+            return self._stretched(self._in_dtype, x) if gain == 1 else self._stretched(self._in_dtype, x / gain) * gain
         return self._stretched(partial(keep_bits, bits=self.dtype.bits), x)
 
     def _operand(self, operands: Operands, x: Array) -> Array:

@@ -40,6 +40,7 @@ def _emulate(node: Node, args: list[Array], device: Device) -> Array:
         if not arithmetic.serial_in or not a.shape[-1]:
             return tiled_matmul(a, b, 4 * arithmetic.tile)
         running: Array = 0
+        a, b = (x.astype(args[0].dtype, copy=False) for x in (a, b))
         depth, bits = a.shape[-1], arithmetic.serial_in.bits
         parts = min(arithmetic.partial_sums or depth, depth)
         # Where that is slow, one rounding to a bit fewer stands for four, which have the same variance.
@@ -51,7 +52,9 @@ def _emulate(node: Node, args: list[Array], device: Device) -> Array:
             running = running + (left * right if run == 1 else left @ right)
             running = running if bits == arithmetic.serial_in.bits else keep_bits(running, max(bits, 1))
             running = running.astype(arithmetic.serial_in.numpy).astype(a.dtype)
-        return running
+        # Any further partial sums are those that the caller adds, such as a window's taps.
+        further = not 0 < arithmetic.partial_sums <= depth
+        return running.astype(arithmetic.serial_in.numpy) if further else running
 
     operands = map(arithmetic.operands, args) if arithmetic.operands else args
     return device.rounded(node, node.primitive.compute(*operands, **node.params, multiply=multiply))

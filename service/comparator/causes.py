@@ -43,10 +43,10 @@ class Explanation:
     def _far_off(self) -> bool:
         claim, missed = self.claim, self.claim.missed
         # No dtype promises digits below its normal range. An overflow is the dtype's own limit and, like a NaN that
-        # spreads, shows itself. Another subgradient is no error.
+        # spreads, shows itself.
         exempt = (missed.error < missed.dtype.smallest_normal) | (claim.measure.unjudged & ~np.isfinite(missed.got))
-        if SUBGRADIENT in claim.relaxations:
-            exempt = exempt | (claim.oracle.measure_under(claim.name, missed.got, [SUBGRADIENT]).ratios <= 1)
+        if right := [relaxation for relaxation in claim.relaxations if relaxation.rightly_differs]:
+            exempt = exempt | (claim.oracle.measure_under(claim.name, missed.got, right).ratios <= 1)
         if missed.gain is None or (share := missed.share_of_norm(np.where(exempt, 0.0, missed.error))) <= MOST_EXCUSED:
             return False
         # The terms of a few elements may cancel by chance, and leave a norm that says nothing of the kernel.
@@ -122,6 +122,7 @@ class CauseSearch:
             and relaxation not in self.refuted
             and (self._favours(relaxation) or not relaxation.on_request)
             and (relaxation is not SUBGRADIENT or self.missed.gradient)
+            and (not relaxation.overflows_sooner or (self.missed.gradient and np.isinf(self.missed.max_absolute_error)))
         ]
 
     def _claim(self, *chosen: Relaxation) -> Claim:

@@ -20,6 +20,7 @@ from crossplace.service.comparator.limits import ALLOWANCE, excess, shortfall
 from crossplace.service.comparator.oracle import Oracle
 from crossplace.service.comparator.tensor_figures import TensorFigures
 
+_USUAL_LEAN = 1.5  # Beyond this, over two thirds of the error's energy is gain.
 _USUAL_CREST = 8  # No bell curve reaches this many times its root mean square.
 _MANY = 2**10  # The figures of a result with more elements hardly vary between samples.
 _MOST_SERIAL_PRODUCTS = 2**26  # in an emulation that adds one term at a time
@@ -103,11 +104,12 @@ class Claim:
         )
 
     @cached_property
-    def spread_nan(self) -> Array:
-        """The elements that are NaN only because the arithmetic mixes an input's NaN into its neighbours."""
-        if not self.oracle.has_nan or not any(relaxation.spreads_nan for relaxation in self.relaxations):
-            return np.False_
-        return self.measure.unjudged & np.isnan(self.missed.got)
+    def _lost(self) -> Array:
+        """The elements that may be lost with no sample to show it: to a NaN that spreads, or an earlier overflow."""
+        got, lost = self.missed.got, np.False_
+        if self.oracle.has_nan and any(relaxation.spreads_nan for relaxation in self.relaxations):
+            lost = np.isnan(got)
+        return self.measure.unjudged & (~np.isfinite(got) if self.cause.overflows_sooner else lost)
 
     @cached_property
     def _strict_figures(self) -> TensorFigures:
@@ -126,17 +128,20 @@ class Claim:
         # Each budget gives little weight to some elements, so a fault could hide from either alone.
         if figures.anomalies(sample) or self._strict_figures.anomalies(sample):
             return False
-        if excess(figures.crest(got), _USUAL_CREST, lambda number: figures.crest(sample(number))).any():
+        crest = figures.crest(got, among=self.missed.ratios > 1)
+        if excess(crest, _USUAL_CREST, lambda number: figures.crest(sample(number))).any():
             return False
         # A harsh enough scatter has any gain by chance. An error that is mostly gain needs a cause that leans too.
-        if abs(figures.gain_and_scatter(got)[0]) <= figures.floors[0, 0]:
+        if abs(figures.gain_and_scatter(got)[0]) <= figures.limits[0, 0]:
             return True
-        return not excess(np.minimum(figures.lean(got), ALLOWANCE), 1, lambda n: figures.lean(sample(n))).any()
+        return not excess(
+            np.minimum(figures.lean(got), ALLOWANCE), _USUAL_LEAN, lambda n: figures.lean(sample(n))
+        ).any()
 
     def _gives_the_unbounded(self, way: Roundings) -> bool:
         """A relaxation that leaves an element with no bound, as an overflow does, must really give its value."""
         missed = self.missed
-        doubtful = (missed.ratios > 1) & self.measure.unjudged & ~self.spread_nan
+        doubtful = (missed.ratios > 1) & self.measure.unjudged & ~self._lost
         if not doubtful.any():
             return True
         emulated = (self.oracle.worked(self.name, device) for device in self.emulations)

@@ -109,11 +109,11 @@ class TensorFigures:
         """The error of a middling element. It is small where most elements are right."""
         return np.median(np.abs(self.errors(got))[self._weights > 0]) if self._weights.any() else 0.0
 
-    def crest(self, got: Array) -> Array:
-        """The largest error over a typical one. It is large where a few elements are wrong."""
+    def crest(self, got: Array, among: Array = True) -> Array:
+        """The largest error of these elements over a typical one. It is large where a few elements are wrong."""
         plain = self._weighted(got.astype(np.float64) - self.measure.want)
         typical = np.sqrt(np.sum(plain * plain) / self._divisors[1][0])
-        return np.array([peak(np.abs(self.errors(got))) / typical if typical else 0.0])
+        return np.array([peak(np.abs(self.errors(got)) * among) / typical if typical else 0.0])
 
     @cached_property
     def _own(self) -> tuple[Array, Array]:
@@ -122,6 +122,10 @@ class TensorFigures:
         # Errors of this size, if independent, give such a gain and mean by chance. Their size is judged by itself.
         chance = KNOWN_DEVIATIONS * figures[2] / np.sqrt(np.stack([energy, count, np.full(count.shape, np.inf)]))
         return figures, np.maximum(self.floors, chance)
+
+    @property
+    def limits(self) -> Array:
+        return self._own[1]
 
     @property
     def within_floors(self) -> bool:

@@ -12,7 +12,8 @@ from typing import NamedTuple
 from crossplace.kernels.generate.case_spec import CaseSpec, TracedCase, drawn
 from crossplace.kernels.generate.triggers import meets
 from crossplace.service.comparator.oracle import Oracle
-from crossplace.service.reporting.cells import Tally, grouped
+from crossplace.service.comparator.pooled_gain import bias
+from crossplace.service.reporting.cells import GOOD, Tally, grouped
 from crossplace.service.schemas.report import Pattern, Result
 from crossplace.service.sweep.case_runner import CaseRunner, Failure, FailureKey
 from crossplace.service.sweep.coverage import Coverage
@@ -70,6 +71,7 @@ class PlaceRun:
         self._no_graph: dict[int, list[TracedCase]] = defaultdict(list)  # by order, before any case had one
         self.case_runner, self._tally, self._op_history = case_runner, tally, op_history
         self.groups: dict[FailureKey, FailureGroup] = {}
+        self._gains: dict[str, list[tuple[float, TracedCase]]] = defaultdict(list)  # by tensor
         self._earlier_specs: list[CaseSpec] = []
         self._failures: Counter[int] = Counter()
         self._errors: list[tuple[int, MinimalFailure]] = []
@@ -111,6 +113,25 @@ class PlaceRun:
         for key, group in sorted(self.groups.items(), key=lambda item: item[0].order):
             if not group.reported:
                 yield group, group.minimal or self._minimize(key, group)
+
+    def pool_gains(self) -> None:
+        """Fail an order that leans one way over all its cases, if no one case has failed there."""
+        gains, self._gains = self._gains, defaultdict(list)
+        for name, cases in gains.items():
+            first = cases[0][1]
+            order = first.traced.order_of[name]
+            if self._failures[order] or not (found := bias([gain for gain, _ in cases], first.spec.dtype, order)):
+                continue
+            typical = min(cases, key=lambda each: (not found.is_typical(each[0]), each[1].work))[1]
+            ((_, case),) = drawn([typical])
+            runs = self.case_runner.runner.run_all(self.case_runner.place, [case], self.case_runner.options())
+            (result,) = (each for each in self.case_runner.results(Oracle(case), runs, order) if each.tensor == name)
+            result.verdict, result.cause, result.confirmed, result.detail = "fail", "bias", None, str(found)
+            failure = Failure(result, case, runs)
+            self._failures[order] += 1
+            self._tally.add(typical.spec.op.name, typical.spec.dtype, result)
+            minimal = MinimalFailure(failure, typical.spec)
+            self.groups[FailureKey.of(result)] = FailureGroup(typical, failure, 0, count=1, minimal=minimal)
 
     def revisit_missing_gradients(self) -> None:
         """Judge the cases that were skipped for having no graph, now that a later one has had one."""
@@ -169,6 +190,8 @@ class PlaceRun:
         traced_case, by_key = trial.traced_case, defaultdict(list)
         for result in found:
             self._tally.add(traced_case.spec.op.name, traced_case.spec.dtype, result)
+            if result.verdict in GOOD and result.gain is not None:
+                self._gains[result.tensor].append((result.gain, traced_case))
             if result.verdict not in ("pass", "skipped"):
                 by_key[FailureKey.of(result)].append(result)
         self._failures.update({key.order for key in by_key if key.verdict == "fail"})

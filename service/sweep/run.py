@@ -137,6 +137,7 @@ class _Sweeper:
             self._coverage.add_skips(item.op.name, [left_out] * count)
             for _ in range(count):
                 self._tally.add(item.op.name, item.dtype, left_out)
+        place_run.pool_gains()
         # A gradient in this dtype shows that an earlier dtype, which gave none, should have had one.
         for run in dict.fromkeys([*self._histories[item.op.name, place].without_gradients, place_run]):
             run.revisit_missing_gradients()

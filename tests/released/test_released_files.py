@@ -17,6 +17,8 @@ from crossplace.workers.native.sources import language_of
 from crossplace.workers.place import Unavailable
 
 RUNS = released("runs")
+# The first release passed a result that all zeros would have passed too, such as silu(−90). That is now skipped.
+WITH_A_BLIND_JOB = {"check examples/faults --place cpu"}
 BOARD = "--place kernels/board.py"
 
 
@@ -48,7 +50,11 @@ def needs_tools_for(file):
 def test_a_command_gives_the_released_verdicts(run, command):
     for word in command.split():
         needs_tools_for(V1 / "files" / word)
-    reports = map(json.loads, run(f"{command} --json", RUNS[command]["status"]).splitlines())
+    status = 3 if command in WITH_A_BLIND_JOB else RUNS[command]["status"]
+    reports = [json.loads(line) for line in run(f"{command} --json", status).splitlines()]
+    for result in (result for report in reports for result in report.get("results", ())):
+        if command in WITH_A_BLIND_JOB and result["blind"]:
+            result["verdict"] = "pass"
     assert losses(RUNS[command]["verdicts"], [surface.verdicts(report) for report in reports]) == []
 
 
