@@ -85,7 +85,9 @@ def _differ(first: str, second: str, *, in_detail: bool) -> bool:
 
 
 def _conditions(trigger: str) -> set[str]:
-    return set(_without_numbers(trigger).removeprefix("only when ").split(" and "))
+    """Give what a trigger says is necessary. Its examples only describe the smallest case, so they bound nothing."""
+    necessary = trigger.partition("for example when ")[0].removeprefix("only when ").removesuffix(", ")
+    return {_without_numbers(condition) for condition in necessary.split(" and ") if condition}
 
 
 def _without_numbers(text: str) -> str:

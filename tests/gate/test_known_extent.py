@@ -124,3 +124,19 @@ def test_a_jobs_fault_in_one_gradient_does_not_cover_another():
 def test_other_cases_may_differ_by_chance_and_the_same_ones_may_not(results, of, spread):
     seen = Extent(run="sweep", results=10, of=300)
     assert bool(seen.excess(Extent(run="sweep", results=results, of=of))) == spread
+
+
+@pytest.mark.parametrize(
+    ("known", "now", "covered"),
+    [
+        ("only when `x` is strided, for example when `x` has a NaN", "only when `x` is strided", True),
+        ("only when `x` is strided", "only when `x` is strided, for example when `x` has ties", True),
+        ("for example when `x` has a NaN", "for example when `x` has ties", True),
+        ("only when axis -2 exceeds 32", "only when axis -2 exceeds 64 and `x` is strided", True),
+        ("only when axis -2 exceeds 32 and `x` is strided", "only when axis -2 exceeds 32", False),
+        ("only when `x` is strided", "for example when `x` is strided", False),
+    ],
+)
+def test_a_trigger_must_keep_its_necessary_conditions_and_no_others(known, now, covered):
+    seen, found = (Extent(run="sweep", results=10, of=300, trigger=trigger) for trigger in (known, now))
+    assert (seen.excess(found) is None) == covered

@@ -1,4 +1,4 @@
-"""Casts, integers and bits in a formula mean what NumPy means by them, and their budgets are neither blind nor tight."""
+"""Casts, integers and bits in a formula mean what NumPy means by them. Their budgets are neither blind nor tight."""
 
 import ml_dtypes
 import numpy as np
@@ -41,7 +41,8 @@ def expected(formula, dtype, x=GIVEN["x"]):
 @pytest.mark.parametrize(
     "formula",
     [
-        "q & 15", "(q >> 4) ^ q", "~q | 8", "q // -7", "q % 7", "abs(q)", "q.astype(np.int8)", "q.astype(np.uint8) + 200",
+        "q & 15", "(q >> 4) ^ q", "~q | 8", "q // -7", "q % 7", "abs(q)", "q.astype(np.int8)",
+        "q.astype(np.uint8) + 200",
         "q.astype(np.int8) << 4 >> 4", "(w << 28) >> 28", "w * 3", "w + q", "np.minimum(q.astype(np.uint8), 9)",
         "q.astype(np.uint8) * q.astype(np.int8)", "q.astype(np.int8).sum(0)", "q.cumsum(1)", "q.max(1)", "q.min()",
         "(q > 0).sum(1)", "q @ q.T", "np.where(q > 0, np.zeros_like(q), q)", "np.full_like(q, 7, np.uint8)",
