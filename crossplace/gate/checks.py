@@ -12,7 +12,7 @@ from crossplace.service.reporting.cells import CellKey, job_cells, key_of
 from crossplace.service.reporting.faults import in_full
 from crossplace.service.reporting.text import notes, reason
 from crossplace.service.schemas.report import Report, Result, Verdict
-from crossplace.service.schemas.sweep import Cell, Finding, SweepReport
+from crossplace.service.schemas.sweep import Cell, Finding, SweepReport, Untested
 from crossplace.workers.place import WARNINGS
 from crossplace.workers.process.pool import Pool
 
@@ -46,7 +46,8 @@ class Check:
     problems: list[CheckProblem] = field(default_factory=list)
     warnings: str = ""  # of the place as a whole
     source: str = ""  # the file of a job
-    untested: str = ""  # why a sweep did not test enough of its op on this place
+    swept: bool = False
+    untested: Untested | None = None  # if a sweep did not test enough of its op on this place
 
     @property
     def place(self) -> str:
@@ -79,9 +80,9 @@ def of_sweep(report: SweepReport) -> list[Check]:
         problems[key_of(f)].append(
             CheckProblem(f.verdict, f.cause, in_full(f), _ran(f), f.job, _in_sweep(f, cells.get(key_of(f))))
         )
-    untested = {(entry.op, entry.place): entry.reason for entry in report.untested}
+    untested = {(entry.op, entry.place): entry for entry in report.untested}
     return [
-        replace(_check(cell, problems[key_of(cell)]), untested=untested.get((cell.op, cell.place), ""))
+        replace(_check(cell, problems[key_of(cell)]), swept=True, untested=untested.get((cell.op, cell.place)))
         for cell in report.cells
     ]
 

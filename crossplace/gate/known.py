@@ -77,7 +77,7 @@ class _KnownEntry(StrictModel):
     job: str | None = None
     dtypes: Annotated[list[DTypeName], Field(min_length=1)]
     orders: Annotated[list[Order], Field(min_length=1)]
-    verdict: Annotated[Literal["warn", "fail", "error"], Caseless]
+    verdict: Annotated[Literal["warn", "fail", "error", "skipped"], Caseless]
     cause: Word | None
     reason: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
     seen: list[_Seen] = []

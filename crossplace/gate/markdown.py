@@ -30,6 +30,7 @@ def markdown(review: Review) -> str:
         _table(
             "No longer shown", ["finding", "reason"], [(in_words(key), review.known[key].reason) for key in review.gone]
         ),
+        _table("Not tested", ["what"], [[line] for line in review.untested]),
         _table("Known", [*_WHERE, "reason"], _merged((check, why) for check, _, why in review.accepted)),
         _table("Warnings", [*_WHERE, "cause"], _merged((check, problem.cause or "") for check, problem in warnings)),
         _table("Warnings of places", ["place", "warning"], review.warnings),

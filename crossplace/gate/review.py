@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from crossplace.gate.checks import Check, CheckProblem
 from crossplace.gate.extent import Extent
 from crossplace.gate.known import UNEXPLAINED, Known, KnownFinding, KnownKey
+from crossplace.service.reporting.cells import BAD, grouped
 from crossplace.service.reporting.text import counted
 from crossplace.service.schemas.report import Verdict, worst_of
 
@@ -66,13 +67,15 @@ class Review:
             where = KnownKey.of(check.where, "", None).where
             looked[check.verdict not in ("skipped", "error")] |= {where, where._replace(job=None)}
         shown = {key for check in self.checks for problem in check.problems for key in _keys(check, problem)}
+        shown |= {_skip_key(check) for check in self.checks if check.untested}
         clear = looked[True] - looked[False]
         return [key for key in self.known if key.where in clear and key not in shown]
 
     @property
     def verdict(self) -> Verdict:
         """The verdict of the run, with accepted findings left out."""
-        found: list[Verdict] = ["pass" for check in self.checks if check.verdict != "skipped"]
+        judged = (c for c in self.checks if c.verdict != "skipped" or (c.untested and c.untested.in_part))
+        found: list[Verdict] = ["pass" for _ in judged]
         if self.warnings and (found or self.strict):
             found.append("warn")
         worst = worst_of(found + [p.verdict for c in self.checks for p in c.problems if not self.reason_for(c, p)])
@@ -81,9 +84,35 @@ class Review:
 
     @property
     def untested(self) -> list[str]:
-        """The ops that have not passed, however many others have."""
-        found = (f"{c.where.op} on {c.place} did not pass: {c.untested}" for c in self.checks if c.untested)
-        return list(dict.fromkeys(found))
+        """What keeps a sweep from passing, however many ops have passed."""
+        ops = grouped(self.checks, lambda check: (check.where.op, check.place)).items()
+        found = [
+            f"{op} on {place} did not pass: {alike[0].untested.reason}"
+            for (op, place), alike in ops
+            if alike[0].untested and not (alike[0].untested.in_part and self._accepts_skips(alike))
+        ]
+        return found + self.hidden
+
+    def _accepts_skips(self, of_one_op: Sequence[Check]) -> bool:
+        skipped = [check for check in of_one_op if check.verdict == "skipped"] or of_one_op
+        return all(_skip_key(check) in self.known for check in skipped)
+
+    @property
+    def hidden(self) -> list[str]:
+        """Known faults whose cases a sweep now skips. An absent place hides none, and an error speaks for itself."""
+        present = {check.where.place for check in self.checks if check.verdict != "skipped"}
+        erring = {(check.where.op, check.where.place) for check in self.checks if check.verdict == "error"}
+        skipped = {
+            _skip_key(check).where: check.detail
+            for check in self.checks
+            if check.swept and check.verdict == "skipped" and self.finished
+            if check.where.place in present and (check.where.op, check.where.place) not in erring
+        }
+        return [
+            f"no longer tested: {in_words(key)}: {skipped[key.where]}. If that is meant, delete its entry"
+            for key in self.known
+            if key.where in skipped and key.verdict in BAD
+        ]
 
     @property
     def counts(self) -> Counter[Verdict]:
@@ -113,6 +142,7 @@ class Review:
             yield f"new {problem.verdict}: {check}: {problem.text}"
         for key in self.gone:
             yield f"no longer shows: {in_words(key)}: {self.known[key].reason}"
+        yield from self.hidden
         yield self.tally()
 
     def tally(self) -> str:
@@ -131,6 +161,10 @@ def _with_extent(entry: KnownFinding, now: Extent | None) -> KnownFinding:
 
 def in_words(key: KnownKey) -> str:
     return f"{Check(key.where, False, 'pass')}, {key.verdict} ({key.cause})"
+
+
+def _skip_key(check: Check) -> KnownKey:
+    return KnownKey.of(check.where, "skipped", None)
 
 
 def _keys(check: Check, problem: CheckProblem) -> list[KnownKey]:

@@ -17,6 +17,10 @@ from crossplace.service.reporting.text import counted
 from crossplace.service.schemas.sweep import Skips, SweepReport, Untested
 
 _MOST_SKIP_LINES = 12
+_IF_UNTESTED = (
+    "An op that was hardly tested gives status 3. Make its kernel take more cases, leave it out with --op or --dtype,"
+    ' or accept its skips in a --known file, by an entry with "verdict": "skipped" and "cause": null.'
+)
 
 
 def print_sweep(report: SweepReport, saved: Mapping[int, list[Path]] | None = None) -> None:
@@ -47,6 +51,8 @@ def print_sweep(report: SweepReport, saved: Mapping[int, list[Path]] | None = No
         sep="",
         soft_wrap=True,
     )
+    if report.untested:
+        out.print(Text(_IF_UNTESTED, "dim"), soft_wrap=True)
     if saved == {} and any(fault.primary.verdict != "warn" for fault in found):
         out.print(Text("--save FOLDER writes a job and a pytest file for each fault.", "dim"))
 

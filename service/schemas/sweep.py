@@ -92,6 +92,7 @@ class Untested(BaseModel):
     op: str
     place: str
     reason: str
+    in_part: bool = False  # some cases with elements were judged
 
 
 class Progress(BaseModel):

@@ -32,8 +32,8 @@ class Coverage:
         """An order that a place never runs counts against it only if it was asked for, or has a kernel of its own."""
         own_kernels = {name for name, about in places.items() if about.users_code and not about.autograd}
         self._expected_order = defaultdict(lambda: asked_order or 0, dict.fromkeys(own_kernels, 3))
-        # A library learns only from a call that it lacks an op on this device. Nobody expected that op, unless by name.
-        self._may_lack = set() if ops_named else {name for name, about in places.items() if not about.users_code}
+        self._libraries = {name for name, about in places.items() if not about.users_code}
+        self._ops_named = ops_named
         self._fates: dict[CellKey, Counter[_Fate]] = defaultdict(Counter)
         self._reasons: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
         self._no_cases: dict[tuple[str, str], str] = {}
@@ -83,13 +83,20 @@ class Coverage:
         for op, of_op in grouped(cells, lambda cell: cell.op).items():
             run_anywhere = any(self._fates[key_of(cell)] for cell in of_op)
             for place, own in grouped(of_op, lambda cell: cell.place).items():
-                never_ran = all(set(+self._fates[key_of(cell)]) <= {_Fate.NOT_RUN} for cell in own)
-                lacked = never_ran and place in self._may_lack and (op, place) not in self._no_cases
-                if not lacked and not any(cell.verdict in BAD for cell in own):
-                    whys = self._shortfalls(op, place, own) if run_anywhere else iter([own[0].detail])
+                due = self._due(op, place, own)
+                if due and not any(cell.verdict in BAD for cell in own):
+                    whys = self._shortfalls(op, place, due) if run_anywhere else iter([own[0].detail])
                     if why := self._no_cases.get((op, place)) or next(whys, ""):
-                        found.append(Untested(op=op, place=place, reason=why))
+                        tested = sum(self._fates[key_of(cell)][_Fate.TESTED] for cell in own)
+                        found.append(Untested(op=op, place=place, reason=why, in_part=tested > 0))
         return found
+
+    def _due(self, op: str, place: str, cells: Sequence[Cell]) -> Sequence[Cell]:
+        """A library learns only from a call that it lacks a dtype or an op. Only an op that was named is still due."""
+        if place not in self._libraries or (op, place) in self._no_cases:
+            return cells
+        offered = {cell.dtype for cell in cells if set(+self._fates[key_of(cell)]) - {_Fate.NOT_RUN}}
+        return [cell for cell in cells if cell.dtype in offered] or (cells if self._ops_named else [])
 
     def _shortfalls(self, op: str, place: str, cells: Sequence[Cell]) -> Iterator[str]:
         orders = {

@@ -140,3 +140,23 @@ def test_other_cases_may_differ_by_chance_and_the_same_ones_may_not(results, of,
 def test_a_trigger_must_keep_its_necessary_conditions_and_no_others(known, now, covered):
     seen, found = (Extent(run="sweep", results=10, of=300, trigger=trigger) for trigger in (known, now))
     assert (seen.excess(found) is None) == covered
+
+
+def test_a_known_fault_that_is_now_skipped_is_reported_though_its_op_passes():
+    source = SOURCE.replace('"float32"', '"float16", "float32", "float64"')
+    Path("mine.py").write_text(source.format("if x.dtype == np.float16: raise NotImplementedError('off')"))
+    write_by_hand("fail", "wrong_value", dtypes=["float16"])
+    done = run("sweep", "--place", "mine.py", "--effort", "quick", "--markdown", "summary.md")
+    assert done.exit_code == 3 and "no longer tested: tanh on mine, float16" in done.stderr
+    assert "no longer tested" in Path("summary.md").read_text()
+    assert run("sweep", "--place", "mine.py", "--effort", "quick", "--dtype", "float32").exit_code == 0
+
+
+def test_an_entry_accepts_an_op_that_is_mostly_skipped_but_not_one_that_is_never_tested():
+    mostly = "if x.size < 1000: raise NotImplementedError('too small')"
+    done = sweep(mostly, "--update-known")
+    assert done.exit_code == 3 and '"verdict": "skipped"' in done.stdout
+    write_by_hand("skipped", None)
+    assert sweep(mostly, "--update-known").exit_code == 0 and "it is being mended" in Path("known.json").read_text()
+    assert sweep("if x.size: raise NotImplementedError('off')").exit_code == 3
+    assert "no longer shows" in sweep("pass").stderr

@@ -17,7 +17,8 @@ LOSS = """
 
     def spread_forward(x):
         wide = x.astype(float)
-        return np.asarray({gain} * (np.square(np.tanh(wide)).sum() + 1) ** 0.25 * np.exp(np.tanh(wide.max()))).astype(x.dtype)
+        out = {gain} * (np.square(np.tanh(wide)).sum() + 1) ** 0.25 * np.exp(np.tanh(wide.max()))
+        return np.asarray(out).astype(x.dtype)
 """
 
 

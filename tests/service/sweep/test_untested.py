@@ -1,8 +1,16 @@
 """A sweep says what it skipped, and passes no op that it hardly tested."""
 
+import pytest
+
 from crossplace.gate.checks import of_sweep
 from crossplace.gate.review import Review
+from crossplace.kernels.catalogue import find_op
+from crossplace.kernels.generate.planner import Planner
 from crossplace.output.sweep_summary import print_sweep
+from crossplace.service.reporting.cells import CellKey, Tally
+from crossplace.service.schemas.report import Result
+from crossplace.service.sweep.coverage import Coverage
+from crossplace.workers.place import PlaceDescription
 
 TANH = """
 def tanh(x):
@@ -61,3 +69,26 @@ def test_a_gradient_that_some_inputs_do_not_get_fails(sweep):
     """
     (found,) = sweep(source, effort="quick", order=1).report.findings
     assert (found.verdict, found.cause, found.order) == ("fail", "no_gradient", 1)
+
+
+@pytest.mark.parametrize(
+    ("offered", "named", "users_code", "untested"),
+    [
+        (["float32"], True, False, False),
+        (["float32"], True, True, True),
+        ([], False, False, False),
+        ([], True, False, True),
+        ([], False, True, True),
+    ],
+)
+def test_what_a_library_lacks_counts_only_if_it_is_a_whole_op_that_was_named(offered, named, users_code, untested):
+    coverage, tally = Coverage({"lib": PlaceDescription("lib", users_code=users_code)}, ops_named=named), Tally()
+    case = next(Planner(find_op("tanh"), "float32", 0, None, "quick", 0).traced_cases()).case()
+    for dtype in ("float32", "float16", "bfloat16"):
+        result = Result(place="lib", order=0, tensor="out", verdict="pass" if dtype in offered else "skipped")
+        tally.add("tanh", dtype, result)
+        if dtype in offered:
+            coverage.add(case, [result], ())
+        else:
+            coverage.add_not_run(CellKey("tanh", "lib", dtype, 0))
+    assert bool(coverage.untested(tally.cells)) == untested
