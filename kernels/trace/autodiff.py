@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from crossplace.kernels.graph import Node, ancestors, as_node
+from crossplace.kernels.graph import INPUT, Node, Trait, ancestors, as_node, make
+from crossplace.kernels.primitives.elementwise import add, multiply
 from crossplace.kernels.primitives.reductions import sum_to
 from crossplace.kernels.primitives.shapes import zeros
 
@@ -21,7 +22,10 @@ def vjp(outputs: Sequence[Node], cotangents: Sequence[Node], wrt: Sequence[Node]
 
     def give(node: Node, g: Node) -> None:
         g = sum_to(g, node.shape)
-        gradients[node.number] = as_node(gradients[node.number] + g) if node.number in gradients else g
+        if node.number in gradients:
+            parts = (gradients[node.number], g)
+            g = add(*(parts if node.primitive is INPUT else map(_with_a_rounding, parts)))
+        gradients[node.number] = g
 
     for output, cotangent in zip(outputs, cotangents, strict=True):
         if output.number in live:
@@ -33,3 +37,13 @@ def vjp(outputs: Sequence[Node], cotangents: Sequence[Node], wrt: Sequence[Node]
             if arg.number in live and (rule := node.primitive.vjp(position)):
                 give(arg, rule(gradients[node.number], node, *node.args, **node.params))
     return [gradients[node.number] if node.number in gradients else zeros(node.shape) for node in wrt]
+
+
+def _with_a_rounding(g: Node) -> Node:
+    """We add cotangents and then multiply. A kernel may multiply each first, so even an exact one is rounded."""
+    return make(multiply, [g, as_node(1.0)], g.shape, g.element_type) if _is_exact(g) else g
+
+
+def _is_exact(node: Node) -> bool:
+    rounds = node.primitive.traits & (Trait.ELEMENTWISE | Trait.SUM)
+    return not rounds and all(_is_exact(arg) for arg in node.args if arg.kind == "f")

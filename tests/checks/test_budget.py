@@ -64,6 +64,16 @@ def test_other_spellings_of_a_gradient_pass(check, dtype):
         assert check.recorded({"x@grad": gradient.astype(dtype)}, **job)["x@grad"].verdict == "pass"
 
 
+def test_cotangents_may_be_multiplied_before_they_are_added(check):
+    a, b, c, d = uniform(4, 500, low=1, high=2, dtype=bfloat16)
+    cotangents = {"x@grad@cot": a, "y@grad@cot": b, "x@grad2@cot": c, "y@grad2@cot": d}
+    job = {"op": "square_error_cost", "dtype": "bfloat16", "order": 3}
+    inputs = {name: x.astype(float) for name, x in (cotangents | {"x": a, "y": b}).items()}
+    gradient = bfloat16(2) * ((a - b) * c - (a - b) * d)
+    result = check.recorded({"out@cot@grad3": gradient.astype(float).tolist()}, **job, inputs=inputs)["out@cot@grad3"]
+    assert result.verdict == "pass", result
+
+
 @pytest.mark.parametrize("name", built_in())
 def test_twice_the_budget_in_one_element_does_not_pass(check, name):
     job = {"op": name, "order": min(built_in()[name].max_order, 2)}

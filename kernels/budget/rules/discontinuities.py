@@ -46,6 +46,8 @@ def choose(node: Node, args: list[Uncertain], precision: Precision) -> Uncertain
         return np.where(condition.value, 0.0 if first is None else first, 0.0 if second is None else second)
 
     value, systematic = picked(a.value, b.value), picked(a.systematic, b.systematic)
+    if precision.nan_taints and (either := added([a.error, b.error])) is not None:
+        systematic = added([systematic, np.where(np.isnan(either), np.nan, 0.0)])  # A kernel may multiply by the mask.
     if condition.systematic is not None:
         unsure = condition.systematic > 0
         other = added([_JUMP * np.abs(a.value - b.value), picked(b.error, a.error)])

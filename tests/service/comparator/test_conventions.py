@@ -46,3 +46,13 @@ def test_a_nan_may_take_either_side_of_a_kink(check, at_nan):
     job = {"op": "relu", "inputs": {"x": [1, "nan", -1], "out@cot": [5, 5, 5]}}
     verdicts = [check.recorded({"x@grad": [5, at_nan, last]}, **job)["x@grad"].verdict for last in (0, 5)]
     assert verdicts == ["pass", "fail"]
+
+
+@pytest.mark.parametrize("ignored_row", [[0, 0], ["nan", "nan"]])
+def test_a_nan_in_an_ignored_row_may_reach_its_gradient(check, ignored_row):
+    inputs = {"logits": [["nan", 0], [0, 0]], "label": [[-100], [0]], "out@cot": [[1], [1]]}
+    results = [
+        check.recorded({"logits@grad": [ignored_row, row]}, op="softmax_with_cross_entropy", inputs=inputs)
+        for row in ([-0.5, 0.5], ["nan", "nan"])
+    ]
+    assert [result["logits@grad"].verdict for result in results] == ["pass", "fail"]
