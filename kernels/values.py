@@ -125,7 +125,8 @@ FAMILIES: dict[str, Callable[[Sampler], Array]] = {
     "lowest left padding": _masked(_left_padded, lowest=True),
     "masked rows": _masked(_whole_rows),
 }
-MASKS = ("-inf", "left padding", "right padding", "lowest", "lowest left padding")
+INFINITE_MASKS = ("-inf", "left padding", "right padding")
+MASKS = (*INFINITE_MASKS, "lowest", "lowest left padding")
 FINITE = tuple(name for name in FAMILIES if name not in ("nan", *MASKS, "masked rows"))
 WITH_NAN = (*FINITE, "nan")
 LOGITS = (*WITH_NAN, *MASKS)

@@ -78,7 +78,8 @@ class Planner:
         for _ in range(EFFORTS[self._effort].rounds):
             self._covered.clear()
             options = {key: list(found) for key, found in self._options.items()}
-            wanted = coverage_targets(options, list(self._offered), self._effort == "quick" or costly, self._random)
+            quick = self._effort == "quick" or costly
+            wanted = coverage_targets(options, list(self._offered), self._blank.dtype, quick, self._random)
             for number, target in enumerate(wanted):
                 if target.unless_covered and tuple(sorted(target.forced.items(), key=_by_key)) in self._covered:
                     continue

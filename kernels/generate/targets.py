@@ -21,6 +21,7 @@ EDGES = (0, 1, 7, 16, 31, 32, 33, 64, 127, 129, 255, 256, 257, 511, 513, 1023, 1
 _LONGEST = 65537
 _PAST_FLOAT16 = 70001  # a sum of this many ones overflows it
 _PAST_FLOAT32 = 2**24 + 2**22  # a running sum of ones stops at 2**24
+_LEAST_NORMAL_FLOAT16 = 2.0**-14
 _WORK = 300_000  # elements computed in an ordinary case
 
 
@@ -40,7 +41,7 @@ class CoverageTarget:
 
 
 def coverage_targets(
-    options: Options, together: Sequence[tuple[Key, Key]], quick: bool, rng: random.Random
+    options: Options, together: Sequence[tuple[Key, Key]], dtype: str, quick: bool, rng: random.Random
 ) -> Iterator[CoverageTarget]:
     """`together` are the pairs of choices that some case makes both of. Small cases come first."""
     sizes = _of_kind(options, "size")
@@ -71,6 +72,8 @@ def coverage_targets(
         if max(options[key]) >= _PAST_FLOAT16:
             yield from _long_masks(options, key)
             yield from _long_sums(options, key)
+    if dtype == "float16":
+        yield from _long_means(options)
 
 
 def _of_kind(options: Options, *kinds: str) -> list[Key]:
@@ -181,6 +184,22 @@ def _long_sums(options: Options, size: Key) -> Iterator[CoverageTarget]:
     yield target(_PAST_FLOAT16, "constant", "positive", work=2 * _WORK, otherwise=rarer)
     if size == axis_key(1) and max(options[size]) >= _PAST_FLOAT32:
         yield target(_PAST_FLOAT32, "constant", order=0, work=_PAST_FLOAT32 // 4, worth_running=_is_one_float32_sum)
+
+
+def _long_means(options: Options) -> Iterator[CoverageTarget]:
+    """A mean's gradient is divided by a count that float16 cannot hold. Flushing would explain a small one's loss."""
+    flags = {key: True for key in _of_kind(options, "relation") if options[key][-1] is True}  # such as a global pool
+    other_seeds: list[Mapping[Key, Any]] = [{}] * 5
+    usual = CoverageTarget(preferred=flags, elements=1, order=1, worth_running=_spreads_a_large_cotangent)
+    for size in (key for key in _of_kind(options, "size") if max(options[key]) >= _PAST_FLOAT16):
+        yield replace(usual, forced={size: _PAST_FLOAT16, ("values", "out@cot"): "moderate"}, otherwise=other_seeds)
+
+
+def _spreads_a_large_cotangent(traced_case: TracedCase) -> bool:
+    cotangent = traced_case.traced.arguments.get("out@cot")
+    if cotangent is None or not 0 < cotangent.size < 16 or traced_case.longest_sum < _PAST_FLOAT16:
+        return False
+    return bool(abs(traced_case.case().arrays()["out@cot"]).max() > _PAST_FLOAT16 * _LEAST_NORMAL_FLOAT16)
 
 
 def _sums(terms: int, traced_case: TracedCase) -> bool:

@@ -10,7 +10,7 @@ from crossplace.kernels.choices import Choices, nonzero, positive
 from crossplace.kernels.declare import op
 from crossplace.kernels.errors import Refused
 from crossplace.kernels.graph import Array, Shape
-from crossplace.kernels.values import MILD, WITH_NAN
+from crossplace.kernels.values import LOGITS, MILD, WITH_NAN
 
 _EXAMPLE = {"x": (2, 3, 4), "y": (3, 4)}
 _POSITIVE = {"shape": [3, 4], "low": 0.5, "high": 2}
@@ -48,7 +48,7 @@ def _cases(
     return cases
 
 
-@op(aliases=("elementwise_add",), example=_EXAMPLE, cases=_cases())
+@op(aliases=("elementwise_add",), example=_EXAMPLE, cases=_cases(LOGITS, LOGITS))
 def add(x: Array, y: Array, *, axis: int = -1) -> Array:
     """x + y. An axis of -1 is NumPy's broadcasting; otherwise y's axes line up with x's from `axis` on."""
     return np.add(*_aligned(x, y, axis))
@@ -72,7 +72,7 @@ def divide(x: Array, y: Array, *, axis: int = -1) -> Array:
     return np.divide(*_aligned(x, y, axis))
 
 
-@op(aliases=("elementwise_max",), example=_EXAMPLE, cases=_cases())
+@op(aliases=("elementwise_max",), example=_EXAMPLE, cases=_cases(LOGITS, LOGITS))
 def maximum(x: Array, y: Array, *, axis: int = -1) -> Array:
     """The larger, or NaN if either is. A tie splits the gradient evenly."""
     return np.maximum(*_aligned(x, y, axis))

@@ -15,7 +15,7 @@ from crossplace.kernels.ops._common import Paddings, Pair, expect_rank
 from crossplace.kernels.ops._windows import Sides, padded, pool_sides, sides_of, window_over
 from crossplace.kernels.primitives.reductions import reduce_max
 from crossplace.kernels.primitives.windows import Window, unfold
-from crossplace.kernels.values import WITH_NAN
+from crossplace.kernels.values import INFINITE_MASKS, LOGITS, WITH_NAN
 
 
 def _windows(x: Array, size: Shape, strides: Shape, sides: Sides, ceil_mode: bool, fill: float) -> tuple[Array, Window]:
@@ -30,23 +30,25 @@ def _windows(x: Array, size: Shape, strides: Shape, sides: Sides, ceil_mode: boo
     return taps.reshape(*x.shape[:2], math.prod(size), *window.positions), window
 
 
-def _cases(c: Choices) -> None:
+def _cases(c: Choices, families: Sequence[str] = LOGITS) -> None:
     if c.flag("the window is the whole image"):
         image = c.attrs["kernel_size"] = (c.size("the height", 1), c.size("the width", 1))
-        c.floats("x", (c.size("the batch"), c.size("the number of channels", 1), *image), WITH_NAN)
+        c.floats("x", (c.size("the batch"), c.size("the number of channels", 1), *image), families)
         return
     size = c.attrs["kernel_size"] = (c.size("the window's height", 1, 9), c.size("the window's width", 1, 9))
     c.attr("strides", [None, (1, 1), (2, 2), (2, 1), (1, 3)])
     paddings = c.choose("attr", "paddings", [(0, 0), (1, 1), (1, 0), (0, 2), (1, 0, 0, 1)])
     c.attrs["paddings"] = tuple(min(n, size[2 * i // len(paddings)] // 2) for i, n in enumerate(paddings))
-    c.attr("ceil_mode", (False, True))
+    if c.attr("ceil_mode", (False, True)) or any(c.attrs["paddings"]):
+        # A window of only -inf ties with its padding, and libraries differ on whether a pixel then gets the gradient.
+        families = [name for name in families if name not in INFINITE_MASKS]
     image = (size[0] - 1 + c.size("the height", 1), size[1] - 1 + c.size("the width", 1))
-    c.floats("x", (c.size("the batch"), c.size("the number of channels", 1), *image), WITH_NAN)
+    c.floats("x", (c.size("the batch"), c.size("the number of channels", 1), *image), families)
 
 
 def _average_cases(c: Choices) -> None:
     c.attr("exclusive", (True, False))
-    _cases(c)
+    _cases(c, WITH_NAN)
 
 
 def _strides(shapes: Sequence[Shape], attrs: Attrs) -> Attrs:

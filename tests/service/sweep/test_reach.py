@@ -60,6 +60,12 @@ def test_whole_leading_blocks_are_masked(op, name, hidden):
     )
 
 
+@pytest.mark.parametrize("op", ["max_pool2d", "maximum", "add"])
+def test_masks_reach_the_ops_that_models_apply_them_with(op):
+    small = [a["x"] for a in arrays(op, "float32", 0, lambda case: case.work < 10**4)]
+    assert all(any((x == hidden).any() for x in small) for hidden in (-np.inf, np.finfo(np.float32).min))
+
+
 def test_a_first_block_of_the_lowest_float_is_found(sweep):
     guards_only_minus_infinity = "np.isneginf(x[..., : at + 256]).all(-1, keepdims=True)"
     found = failures(sweep(BLOCKWISE_SOFTMAX.replace("GUARDED", guards_only_minus_infinity)).report)
@@ -94,6 +100,13 @@ def test_a_count_kept_in_float16_is_found(sweep):
     """
     assert sweep(source).report.verdict == "fail"
     assert sweep(source.replace("np.float16(x.size)", "np.float64(x.size)")).report.verdict == "pass"
+
+
+@pytest.mark.parametrize("op", ["mean", "avg_pool2d"])
+def test_a_long_mean_has_a_gradient_that_float16_holds_as_a_normal_number(op):
+    long = arrays(op, "float16", 1, lambda case: case.longest_sum > 65520)
+    shares = (np.abs(a["out@cot"].astype(float)).max() * a["out@cot"].size / a["x"].size for a in long)
+    assert any(share > np.finfo(np.float16).smallest_normal for share in shares)
 
 
 @pytest.mark.parametrize(
