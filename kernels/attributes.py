@@ -38,10 +38,10 @@ def _annotation(attribute: Attribute) -> Any:
     return attribute.annotation
 
 
-def _hashable(value: Any) -> Any:
+def hashable(value: Any) -> Any:
     if isinstance(value, dict):
         raise Refused("attrs", "an attribute is a number, a word or a list, not an object")
-    return tuple(_hashable(part) for part in value) if isinstance(value, list | tuple) else value
+    return tuple(hashable(part) for part in value) if isinstance(value, list | tuple) else value
 
 
 def validated(attribute: Attribute, value: Any) -> Any:
@@ -51,7 +51,7 @@ def validated(attribute: Attribute, value: Any) -> Any:
         words = [word for word in typing.get_args(attribute.annotation) if isinstance(word, str)]
         value = next((word for word in words if word.lower() == value.strip().lower()), value)
     try:
-        value = _hashable(_adapter(_annotation(attribute)).validate_python(value))
+        value = hashable(_adapter(_annotation(attribute)).validate_python(value))
     except ValidationError as error:
         reasons = "; or ".join(dict.fromkeys(problem["msg"].lower() for problem in error.errors()))
         raise Refused(f"attrs.{attribute.name}", f"{str(value)[:80]} does not fit: {reasons}") from None

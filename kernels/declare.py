@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar, overload
 
-from crossplace.kernels.attributes import Attribute, described, validated
+from crossplace.kernels.attributes import Attribute, described, hashable, validated
 from crossplace.kernels.choices import Choices
 from crossplace.kernels.dtypes import FLOATS, INT32, INTEGERS, DType
 from crossplace.kernels.errors import Refused, unknown
@@ -64,7 +64,11 @@ class Op:
 
     @cached_property
     def attributes(self) -> dict[str, Attribute]:
-        return {p.name: Attribute(p.name, hint, p.default) for p, hint in self._parameters if _is_attribute(p)}
+        return {
+            p.name: Attribute(p.name, hint, hashable(p.default) if isinstance(p.default, list) else p.default)
+            for p, hint in self._parameters
+            if _is_attribute(p)
+        }
 
     @property
     def family(self) -> str:
@@ -109,7 +113,7 @@ class Op:
         for name, attribute in self.attributes.items():
             if name not in attrs and attribute.default is inspect.Parameter.empty:
                 raise Refused(f"attrs.{name}", f"{self.name} needs this attribute")
-        return {name: attrs.get(name, attribute.default) for name, attribute in self.attributes.items()}
+        return {name: attrs.get(name, hashable(attribute.default)) for name, attribute in self.attributes.items()}
 
     def apply(self, args: Sequence[Node], attrs: Attrs) -> list[Node]:
         """Trace the formula. Float attributes are traced too, because kernels round them."""

@@ -32,6 +32,7 @@ def warnings_of(tmp_path):
         ("tanh_tripple_grad", "tanh_triple_grad"),
         ("sofmax", "softmax"),
         ("softmax_fwd", "softmax"),
+        ("softmax_kernel", "softmax"),
         ("layernorm", "layer_norm"),
         ("rleu", "relu"),
     ],
@@ -72,6 +73,15 @@ def test_so_is_a_setting_with_no_effect(warnings_of, source, said):
 def test_so_is_a_gradient_of_an_op_with_no_formula(warnings_of, typed, meant):
     said = warnings_of("\n".join(["def mine(x): return x", *(f"def {name}(x, g): return g" for name in typed)]))
     assert re.fullmatch(rf"{typed[-1]} [^;]* did you mean {meant}\?", said)
+
+
+@pytest.mark.parametrize(
+    ("example", "parameters", "said"),
+    [("'x': (2, 3)", "x, b=None", True), ("'x': (2, 3)", "x", False), ("'x': (2, 3), 'b': (3,)", "x, b=None", False)],
+)
+def test_so_is_an_optional_input_that_a_kernel_takes_and_no_case_would_have(warnings_of, example, parameters, said):
+    formula = f"@crossplace.op(example={{{example}}})\ndef mine(x, b=None): return x if b is None else x + b"
+    assert ('add "b"' in warnings_of(f"import crossplace\n{formula}\ndef mine_forward({parameters}): return x")) == said
 
 
 def test_so_is_one_that_does_not_take_the_ops_inputs(warnings_of):

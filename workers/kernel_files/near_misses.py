@@ -17,7 +17,7 @@ _SETTINGS = ("ARRAYS", "DEVICE", "DTYPES", "EXAMPLES")
 _GRADIENT = "(?:grad|grads|gradient|backward|backwards|bwd|bw|back|vjp|deriv|derivative)"
 # What people write around an op's name for each order, with the underscores taken out.
 _SPELLINGS = (
-    "{op}(?:forward|fwd|fw)?",
+    "{op}(?:forward|fwd|fw|kernel|impl)?",
     f"{{op}}{_GRADIENT}|(?:{_GRADIENT}|d){{op}}",
     f"{{op}}(?:(?:double|second){_GRADIENT}|{_GRADIENT}(?:{_GRADIENT}|2))",
     f"{{op}}(?:(?:triple|third){_GRADIENT}|{_GRADIENT}(?:{_GRADIENT * 2}|3))",

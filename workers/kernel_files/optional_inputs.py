@@ -41,6 +41,14 @@ def inputs_taken(forward: Callable[..., Any], op: Op) -> tuple[int, int]:
     return min(max(room.required, needed), len(op.slots)), min(room.most + len(room.keywords), len(op.slots))
 
 
+def input_never_given(forward: Callable[..., Any], op: Op) -> str | None:
+    """Name an optional input that the kernel takes and the example lacks. No case can be inferred with it."""
+    if op.cases or not any(slot.optional for slot in op.slots):
+        return None
+    missing = op.slots[len(op.example_inputs()) : inputs_taken(forward, op)[1]]
+    return next((slot.name for slot in missing if slot.optional), None)
+
+
 def bound(function: Callable[..., Any], op: Op, tensors: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
     """Give the positional and keyword arguments for these tensors, or raise NotImplementedError."""
     room, given = _room(function, op), dict(tensors)

@@ -35,7 +35,7 @@ from crossplace.workers.kernel_files.near_misses import (
     unused_names,
 )
 from crossplace.workers.kernel_files.opaque import opaque_kernels
-from crossplace.workers.kernel_files.optional_inputs import bound, inputs_taken
+from crossplace.workers.kernel_files.optional_inputs import bound, input_never_given, inputs_taken
 from crossplace.workers.kernel_files.switches import switches_in_effect
 from crossplace.workers.place import Outcome, Place, PlaceDescription
 
@@ -67,6 +67,9 @@ class KernelFile(KernelPlace):
         for op in declared_in(self.names):
             if is_built_in(op.name) and op is not (ours := find_op(op.name)):
                 yield f"the formula {op.name} is not used, since that is a name of the built-in {ours.name}: rename it"
+        for op in self.formulas.values():
+            if (forward := self.function(op, 0)) and (name := input_never_given(forward, op)):
+                yield f'no sweep gives {op.name} its optional input: add "{name}" to the `example` of @crossplace.op'
         yield from switches_in_effect()
 
     def describe(self, name: str) -> PlaceDescription:

@@ -89,3 +89,14 @@ def test_a_formula_with_the_name_of_a_built_in_op_is_not_dropped_in_silence(swee
     source = "import crossplace\n@crossplace.op\ndef tanh(x): return 2 * x\ndef tanh_forward(x): return np.tanh(x)"
     (cell,) = sweep(source, effort="quick").report.cells
     assert "the formula tanh is not used" in " ".join(cell.ran.values())
+
+
+def test_an_attribute_whose_default_is_a_list_is_varied(sweep):
+    source = """
+        import crossplace
+        @crossplace.op(example={"x": (5,)})
+        def margins(x, *, widths=[1, 2]): return np.pad(x, [widths])
+        def margins_forward(x, widths): return np.pad(x, [(1, widths[1])])
+    """
+    (found,) = sweep(source, effort="quick", order=0).report.findings
+    assert found.cause == "wrong_shape" and "`widths`" in found.trigger
