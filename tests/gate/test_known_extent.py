@@ -154,7 +154,9 @@ def test_a_known_fault_that_is_now_skipped_is_reported_though_its_op_passes():
 
 def test_an_entry_accepts_an_op_that_is_mostly_skipped_but_not_one_that_is_never_tested():
     mostly = "if x.size < 1000: raise NotImplementedError('too small')"
-    done = sweep(mostly, "--update-known")
+    done = sweep(mostly, "--update-known", "--html", "page.html")
+    page = Path("page.html").read_text()
+    assert "tanh on mine did not pass" in page and "Nothing was judged" not in page
     assert done.exit_code == 3 and '"verdict": "skipped"' in done.stdout
     write_by_hand("skipped", None)
     assert sweep(mostly, "--update-known").exit_code == 0 and "it is being mended" in Path("known.json").read_text()
