@@ -51,7 +51,7 @@ def print_sweep(report: SweepReport, saved: Mapping[int, list[Path]] | None = No
         sep="",
         soft_wrap=True,
     )
-    if report.untested:
+    if report.untested and sum(report.counts.values()) > report.counts.get("skipped", 0):  # not for an absent place
         out.print(Text(_IF_UNTESTED, "dim"), soft_wrap=True)
     if saved == {} and any(fault.primary.verdict != "warn" for fault in found):
         out.print(Text("--save FOLDER writes a job and a pytest file for each fault.", "dim"))

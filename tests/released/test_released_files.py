@@ -19,6 +19,8 @@ from crossplace.workers.place import Unavailable
 RUNS = released("runs")
 # The first release passed a result that all zeros would have passed too, such as silu(−90). That is now skipped.
 WITH_A_BLIND_JOB = {"check examples/faults --place cpu"}
+# It also passed a sweep in which one op was never tested. These files leave softmax unwritten.
+WITH_AN_UNTESTED_OP = {command for command in RUNS if command.startswith("sweep --place new/starter_")}
 BOARD = "--place kernels/board.py"
 
 
@@ -50,7 +52,7 @@ def needs_tools_for(file):
 def test_a_command_gives_the_released_verdicts(run, command):
     for word in command.split():
         needs_tools_for(V1 / "files" / word)
-    status = 3 if command in WITH_A_BLIND_JOB else RUNS[command]["status"]
+    status = 3 if command in WITH_A_BLIND_JOB | WITH_AN_UNTESTED_OP else RUNS[command]["status"]
     reports = [json.loads(line) for line in run(f"{command} --json", status).splitlines()]
     for result in (result for report in reports for result in report.get("results", ())):
         if command in WITH_A_BLIND_JOB and result["blind"]:
