@@ -12,7 +12,7 @@ from crossplace.kernels.declare import Fixed, op
 from crossplace.kernels.errors import Refused
 from crossplace.kernels.graph import Array, as_node
 from crossplace.kernels.ops._common import expect_rank, expect_shape
-from crossplace.kernels.primitives.annotations import custom_vjp, pivot
+from crossplace.kernels.primitives.annotations import custom_vjp, either, pivot, with_vjp
 from crossplace.kernels.values import FINITE, LOGITS, MASKS, MILD, WITH_NAN
 
 
@@ -82,8 +82,22 @@ def attention(
         scores = np.where(as_node(np.arange(q.shape[2])[:, None]) >= np.arange(k.shape[2]), scores, -np.inf)
     if mask is not None and follows(MASKED_ROW):
         masked = scores.max(-1, keepdims=True) == -np.inf
-        return np.where(masked, 0.0, softmax(np.where(masked, 0.0, scores))) @ v
-    return softmax(scores) @ v
+        scores = np.where(masked, 0.0, scores)
+        return _weighted(scores, np.where(masked, 0.0, softmax(scores)), v)
+    return _weighted(scores, softmax(scores), v)
+
+
+def _weighted(scores: Array, weights: Array, v: Array) -> Array:
+    """weights @ v. Flash attention takes the row sums of its backward pass from the rounded result."""
+
+    def of_scores(g: Array) -> Array:
+        of_weights = g @ v.swapaxes(-1, -2)
+        # The result's earlier errors are those of the weights, which the first spelling counts.
+        sums = either((of_weights * weights).sum(-1, keepdims=True), (g * pivot(out)).sum(-1, keepdims=True))
+        return weights * (of_weights - sums)
+
+    out = weights @ v
+    return with_vjp(custom_vjp(out, scores, of_scores), v, lambda g: weights.swapaxes(-1, -2) @ g)
 
 
 def _rotary_cases(c: Choices) -> None:

@@ -24,7 +24,9 @@ def _round_to_storage(node: Node, args: list[Array], device: Device) -> Array:
 
 STOP_GRADIENT = _annotation("stop_gradient", (), moves.unchanged)
 PIVOT = _annotation("pivot", (), moves.cancels_out)
-CUSTOM_VJP = _annotation("custom_vjp", (None, lambda g, y, value, x, rule: rule(g)), moves.unchanged)
+CUSTOM_VJP = _annotation(
+    "custom_vjp", (lambda g, y, value, x, rule: g, lambda g, y, value, x, rule: rule(g)), moves.unchanged
+)
 EITHER = _annotation("either", (lambda g, y, a, b: g,), moves.either, lambda node, args, device: device.spelling(args))
 STORE = _annotation("store", (lambda g, y, x, tag: store(g),), moves.stored, _round_to_storage)
 
@@ -46,7 +48,12 @@ def either(first: Array, second: Array) -> Array:
 
 def custom_vjp(value: Array, x: Array, rule: Callable[[Array], Array]) -> Array:
     """`value`, a function of x alone, whose VJP is `rule(g)`: the backward formula that real kernels use."""
-    return make(CUSTOM_VJP, [stop_gradient(value), x], value.shape, FLOAT, rule=rule)
+    return with_vjp(stop_gradient(value), x, rule)
+
+
+def with_vjp(value: Array, x: Array, rule: Callable[[Array], Array]) -> Array:
+    """A `custom_vjp` for one more argument."""
+    return make(CUSTOM_VJP, [value, x], value.shape, FLOAT, rule=rule)
 
 
 def store(x: Node, tag: object = None) -> Node:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
-from scipy import fft
+from scipy import fft, special
 
 from crossplace.kernels.budget.relaxations import causes
 from crossplace.kernels.catalogue import built_in
@@ -62,6 +62,17 @@ def test_other_spellings_of_a_gradient_pass(check, dtype):
     for gradient in (g * (1 - y * y), g - g * y * y, g * (1 - y) * (1 + y), g.astype(float) / np.cosh(wide) ** 2):
         job = {"op": "tanh", "inputs": {"x": x, "out@cot": g}, "dtype": np.dtype(dtype).name}
         assert check.recorded({"x@grad": gradient.astype(dtype)}, **job)["x@grad"].verdict == "pass"
+
+
+def test_attention_may_take_its_row_sums_from_the_rounded_result(check):
+    """Each row of v nearly sums to zero, so the result's rounding is large beside the gradient."""
+    q, k, half = uniform(3, 1, 4, 8, 2, dtype=bfloat16).astype(float)
+    v, g = (half[..., :1] * [1, -1] + half[..., 1:] / 64).astype(bfloat16).astype(float), np.ones(q.shape)
+    p = special.softmax(q @ k.mT, -1)
+    of_scores = p * (g @ v.mT - (g * (p @ v).astype(bfloat16).astype(float)).sum(-1, keepdims=True))
+    job = {"op": "attention", "dtype": "bfloat16", "attrs": {"scale": 1}}
+    result = check.recorded({"q@grad": (of_scores @ k).tolist()}, **job, inputs={"q": q, "k": k, "v": v, "out@cot": g})
+    assert result["q@grad"].verdict == "pass" and result["q@grad"].norm_error > 0.02
 
 
 def test_cotangents_may_be_multiplied_before_they_are_added(check):
