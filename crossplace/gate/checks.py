@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from crossplace.gate.extent import Extent, case_digest, error_in
 from crossplace.service.reporting.cells import CellKey, job_cells, key_of
 from crossplace.service.reporting.faults import in_full
-from crossplace.service.reporting.text import notes, reason
+from crossplace.service.reporting.text import notes, overall, reason
 from crossplace.service.schemas.report import Report, Result, Verdict
 from crossplace.service.schemas.sweep import Cell, Finding, SweepReport, Untested
 from crossplace.workers.place import WARNINGS
@@ -68,7 +68,8 @@ def of_job(report: Report, name: str | None = None, source: str = "", case: str 
     for r in first.values():
         if r.verdict not in ("pass", "skipped"):
             extent = _in_job(r, report, case)
-            problem = CheckProblem(r.verdict, r.cause, f"{r.tensor}: {notes(r)}", _ran(r), extent=extent)
+            text = "; ".join(filter(None, [f"{r.tensor}: {notes(r)}", overall(r)]))
+            problem = CheckProblem(r.verdict, r.cause, text, _ran(r), extent=extent)
             problems[CellKey(report.op, r.place, report.dtype, r.order)].append(problem)
     return [_check(cell, problems[key_of(cell)], report.name or name, source) for cell in job_cells(report)]
 

@@ -10,18 +10,19 @@ from crossplace.service.schemas.report import Report
 
 
 def print_report(report: Report, source: str) -> None:
-    figures = ("error/budget", "rel. error", "norm error")
+    figures = ("error/budget", "rel. error", "norm error", "gain")
     rows = table("place", "tensor", "verdict", *figures, "notes", numeric=figures)
     # An absent or crashed place says the same of every tensor: once is enough.
     for (place, verdict, note), alike in groupby(report.results, lambda r: (r.place, r.verdict, notes(r))):
         results = list(alike)
         name = printable(place) + (" (emulated)" if results[0].emulated else "")
         if verdict in ("skipped", "error") and len(results) > 1:
-            rows.add_row(name, f"{len(results)} tensors", verdict_text(verdict), "", "", "", printable(note))
+            rows.add_row(name, f"{len(results)} tensors", verdict_text(verdict), "", "", "", "", printable(note))
             continue
         for result in results:
             errors = map(figure, (result.budget_ratio, result.max_relative_error, result.norm_error))
-            rows.add_row(name, printable(result.tensor), verdict_text(verdict), *errors, printable(note))
+            gain = "" if result.gain is None else f"{result.gain:.5g}"
+            rows.add_row(name, printable(result.tensor), verdict_text(verdict), *errors, gain, printable(note))
 
     out = console()
     out.print(rows)

@@ -44,6 +44,7 @@ class Relaxation:
     # It gives another right answer, or the right answer to inputs one rounding away, so no size makes it a fault.
     rightly_differs: bool = False
     spreads_nan: bool = False
+    only_drops: bool = False  # It sets small values to zero, so it cannot scale the small results that it keeps.
     overflows_sooner: bool = False  # offered only for a gradient that is not finite, since autograd picks its own order
     on_request: bool = False  # offered only to a place that says it computes so, or a job that allows it
 
@@ -85,6 +86,7 @@ def relaxations(dtype: DType) -> tuple[Relaxation, ...]:
         emulation=(Arithmetic(each_step=partial(_flushed, dtype.smallest_normal)),),
         common=not late,
         combines=late,
+        only_drops=True,
     )
     found = [
         SUBGRADIENT,

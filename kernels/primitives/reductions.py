@@ -125,6 +125,8 @@ def sum_to(x: Node, shape: Shape) -> Node:
 
 
 def reduce_max(x: Node, axes: tuple[int, ...], *, first: bool = False) -> Node:
+    if not x.ndim:  # Even one element is compared with the maximum, and a NaN then has no share of the gradient.
+        return reshape(reduce_max(reshape(x, (1,)), (0,), first=first), ())
     return make(MAX, [as_float(x)], reduced(x.shape, axes), FLOAT, axes=axes, first=first) if axes else x
 
 

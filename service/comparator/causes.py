@@ -37,7 +37,7 @@ class Explanation:
     @property
     def budget(self) -> Array:
         """The budget that the cause allows, about the strict reference."""
-        return self.claim.measure.budget + np.nan_to_num(np.abs(self.claim.measure.want - self.claim.missed.want))
+        return self.claim.measure.budget + self.claim.shift
 
     @cached_property
     def _far_off(self) -> bool:
@@ -123,7 +123,18 @@ class CauseSearch:
             and (self._favours(relaxation) or not relaxation.on_request)
             and (relaxation is not SUBGRADIENT or self.missed.gradient)
             and (not relaxation.overflows_sooner or (self.missed.gradient and np.isinf(self.missed.max_absolute_error)))
+            and not (relaxation.only_drops and self._scales_subnormals and not self._claim(relaxation).reproduced)
         ]
+
+    @cached_property
+    def _scales_subnormals(self) -> bool:
+        """Whether the subnormal results are not zero, and are wrong by one factor."""
+        missed = self.missed
+        kept = (np.abs(missed.want) < missed.dtype.smallest_normal) & (missed.got != 0) & (missed.ratios > 1)
+        if kept.sum() < FEWEST:
+            return False
+        part = replace(missed, got=missed.got[kept], want=missed.want[kept], budget=missed.budget[kept])
+        return bool(part.gain) and replace(part, got=part.got.astype(np.float64) / part.gain).ratio <= 2
 
     def _claim(self, *chosen: Relaxation) -> Claim:
         return Claim(self.oracle, self.name, self.missed, chosen)

@@ -46,6 +46,11 @@ class Claim:
     def measure(self) -> Measure:
         return self.oracle.measure_under(self.name, self.missed.got, self.relaxations)
 
+    @property
+    def shift(self) -> Array:
+        """How far the middle of what the relaxations allow is from the strict reference."""
+        return np.nan_to_num(np.abs(self.measure.want - self.missed.want))
+
     @cached_property
     def figures(self) -> TensorFigures:
         return TensorFigures(self.measure, self.oracle.slack(self.name, self.relaxations))
@@ -113,7 +118,7 @@ class Claim:
 
     @cached_property
     def _strict_figures(self) -> TensorFigures:
-        return TensorFigures(self.missed, self.oracle.slack(self.name, self.relaxations), by_slice=False)
+        return TensorFigures(self.missed, self.figures.slack + self.shift, by_slice=False)
 
     def _within_reach(self, way: Roundings) -> bool:
         """A first look, which spares the full test of ways that are plainly too mild."""
@@ -154,7 +159,7 @@ class Claim:
 
     def _shortfall(self, way: Roundings) -> Array:
         if not self.cause.ways:
-            return np.zeros(2, bool)
+            return np.zeros(3, bool)
         figures, alone = self.figures, way.only(self.cause.ways[0])
 
         def sizes(got: Array) -> Array:

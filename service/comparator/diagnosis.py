@@ -27,6 +27,14 @@ def percent(share: float) -> str:
     return f"{np.format_float_positional(100 * share, 2, unique=False, fractional=False, trim='-')}%"
 
 
+def too_large(gain: float) -> str:
+    return f"{percent(abs(gain - 1))} too {'large' if gain > 1 else 'small'}"
+
+
+def how_far(measure: Measure) -> str:
+    return f"off by {percent(measure.norm_error)} in norm" if np.isfinite(measure.norm_error) else "not finite"
+
+
 def diagnose(measure: Measure, oracle: Oracle, name: str, anomalies: Sequence[Anomaly] = ()) -> list[Pattern]:
     """Find what the errors of the result `name` have in common."""
     got, wrong = measure.got.astype(np.float64), np.asarray(measure.ratios > 1)
@@ -37,6 +45,8 @@ def diagnose(measure: Measure, oracle: Oracle, name: str, anomalies: Sequence[An
 
     values = (_special_values(got, measure.want, wrong) if wrong.any() else None) or _factor(measure, got, mends)
     position = (_repeats(oracle.case, name, wrong) or _position(wrong)) if wrong.any() else None
+    if anomalies and position and not mends(np.where(wrong, measure.want, got)):
+        position = None  # The other elements are within their budgets, but together they are wrong too.
     if anomalies and not values and not position:
         position = _one_slice(got, measure.want, anomalies, mends)
         values = None if position else _figure(measure, got, anomalies)
@@ -59,10 +69,6 @@ def _special_values(got: Array, want: Array, wrong: Array) -> Pattern | None:
     return None
 
 
-def _too_large(gain: float) -> str:
-    return f"{percent(abs(gain - 1))} too {'large' if gain > 1 else 'small'}"
-
-
 def _factor(measure: Measure, got: Array, mends: Mends) -> Pattern | None:
     if mends(-got):
         return Pattern(code="sign", text="the sign is wrong")
@@ -72,7 +78,7 @@ def _factor(measure: Measure, got: Array, mends: Mends) -> Pattern | None:
     if not gain or len(np.unique(np.abs(measure.want[witnesses]))) < 2 or mends(got) or not mends(got / gain):
         return None
     if abs(gain - 1) < _MOST_AS_PERCENT:
-        return Pattern(code="factor", text=f"{_too_large(gain)} throughout")
+        return Pattern(code="factor", text=f"{too_large(gain)} throughout")
     return Pattern(code="factor", text=f"every element is {gain:.4g} times the right value")
 
 
@@ -104,7 +110,7 @@ def _is_mostly_gain(measure: Measure) -> bool:
 
 
 def _on_average(measure: Measure, where: str = "") -> Pattern:
-    return Pattern(code="gain", text=f"{_too_large(measure.gain or 0)} on average{where}")
+    return Pattern(code="gain", text=f"{too_large(measure.gain or 0)} on average{where}")
 
 
 def _figure(measure: Measure, got: Array, anomalies: Sequence[Anomaly]) -> Pattern:
@@ -118,7 +124,7 @@ def _figure(measure: Measure, got: Array, anomalies: Sequence[Anomaly]) -> Patte
     offset = float(np.mean((part.got - part.want)[np.isfinite(part.got - part.want)]))
     if anomaly.figure == "mean" and part.share_of_norm(np.full(part.want.shape, offset)) > part.norm_error / 4:
         return Pattern(code="offset", text=f"{abs(offset):.2g} too {'high' if offset > 0 else 'low'} on average{where}")
-    return Pattern(code="scatter", text=f"off by {percent(part.norm_error)} in norm{where}")
+    return Pattern(code="scatter", text=f"{how_far(part)}{where}")
 
 
 def _repeats(case: Case, name: str, wrong: Array) -> Pattern | None:

@@ -154,7 +154,9 @@ class Measure:
     def gain(self) -> float | None:
         """The factor that best fits the result to the reference, over their finite elements. None if that is zero."""
         counted, scale, want = self._counted
-        error = np.where(counted & np.isfinite(self.got), self.got.astype(np.float64) - self.want, 0.0) / scale
+        counted = counted & np.isfinite(self.got)
+        error = np.where(counted, self.got.astype(np.float64) - self.want, 0.0) / scale
+        want = want if counted.all() else np.where(counted, want, 0.0)
         return 1 + float(np.sum(error * want) / energy) if (energy := np.sum(want * want)) else None
 
     @property

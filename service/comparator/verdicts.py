@@ -12,7 +12,7 @@ from crossplace.kernels.graph import Array
 from crossplace.service.comparator.causes import CauseSearch, Explanation
 from crossplace.service.comparator.confirmation import Prober
 from crossplace.service.comparator.criteria import Criteria
-from crossplace.service.comparator.diagnosis import diagnose, percent
+from crossplace.service.comparator.diagnosis import diagnose, how_far
 from crossplace.service.comparator.errors import Measure, distance, obeys, peak
 from crossplace.service.comparator.oracle import Oracle
 from crossplace.service.comparator.outcomes import tensor_of
@@ -129,6 +129,8 @@ class Judge:
         if baseline:
             measure = self.oracle.measure(name, got, baseline.value, own.budget + baseline.budget)
         found = measure.stats._asdict()
+        if baseline and not self.oracle.case.program.opaque:
+            found |= {"norm_error": own.norm_error, "gain": own.gain}
         if baseline and baseline.blind is not None:
             found["blind"] = baseline.blind
         elif found["blind"]:
@@ -174,8 +176,8 @@ class Judge:
             budget = budget + (baseline.explanation.budget if baseline.explanation else baseline.budget)
             if self.oracle.measure(name, measure.got, measure.want, budget).ratio > 1:
                 explanation = None
-            else:
-                explanation = explanation or baseline.explanation
+            elif not explanation and self.oracle.passes(name, own.got):
+                explanation = baseline.explanation  # It excuses the other place's error, and none of this one's.
         if explanation and explanation.cause in self.criteria.allow:
             return _explained("pass", explanation, str(explanation))
         if explanation and not explanation.inexcusable:
@@ -187,7 +189,7 @@ class Judge:
         patterns = diagnose(measure, self.oracle, name, anomalies)
         found = {"diagnosis": (diagnosis := diagnosis_of(patterns)), "patterns": patterns}
         if explanation:
-            detail = _seen(f"{_how_far(measure)}, where a careful kernel is accurate", diagnosis)
+            detail = _seen(f"{how_far(measure)}, where a careful kernel is accurate", diagnosis)
             return found | _explained("fail", explanation, f"{detail}; {explanation}, but no cause excuses so much")
         if wrong := int((measure.ratios > 1).sum()):
             detail = f"{wrong:,} of {measure.got.size:,} elements {'is' if wrong == 1 else 'are'} wrong"
@@ -204,10 +206,6 @@ def _verdict(verdict: Verdict, cause: str | None, detail: str) -> dict[str, Any]
 
 def _explained(verdict: Verdict, explanation: Explanation, detail: str) -> dict[str, Any]:
     return _verdict(verdict, explanation.cause, detail) | {"confirmed": bool(explanation.evidence.confirmed)}
-
-
-def _how_far(measure: Measure) -> str:
-    return f"off by {percent(measure.norm_error)} in norm" if np.isfinite(measure.norm_error) else "not finite"
 
 
 def _seen(detail: str, diagnosis: str | None) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from crossplace.service.reporting.text import got_and_want, reason
+from crossplace.service.reporting.text import got_and_want, overall, reason
 from crossplace.service.schemas.sweep import Finding
 
 
@@ -85,4 +85,4 @@ def in_full(finding: Finding) -> str:
     """Describe one finding, for a report that lists each."""
     what = ", ".join(filter(None, [f"{finding.tensor}: {reason(finding)}".removeprefix(": "), finding.trigger]))
     smallest = finding.smallest and f"smallest case: {smallest_case(finding)}"
-    return "; ".join(filter(None, [what, advice(finding), smallest]))
+    return "; ".join(filter(None, [what, advice(finding), smallest, overall(finding)]))

@@ -53,7 +53,7 @@ MEANINGS = {
 }
 
 
-def overall(result: Result) -> str:
+def overall(result: Result | Finding) -> str:
     """Describe the error of the whole tensor."""
     if not result.norm_error:
         return ""

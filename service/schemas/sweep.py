@@ -67,7 +67,9 @@ class Finding(BaseModel):
     diagnosis: str | None = None
     failed_to_start: bool = False  # of an error: the place never ran
     budget_ratio: Number | None = None
-    worst: Worst | None = None  # in the smallest case
+    worst: Worst | None = None  # in the smallest case, as are the next two
+    norm_error: Number | None = None
+    gain: Number | None = None
     follows: int | None = None  # a lower order that is off in most of its cases, and so the kernel to look at first
     trigger: str  # what it needs, such as "only when the last axis exceeds 1024"; or ""
     smallest: str  # the job in a line, such as "x [1025], out@cot [1025] transposed"

@@ -63,7 +63,8 @@ class CaseRunner:
         judge = Judge(oracle, dataclasses.replace(self.criteria, ignored=others, proven=proven))
         lost = self.lost_gradients(oracle.case, runs[0])
         results = results_of(judge, self.place, [_as_zeros(run, lost) for run in runs], self.runner)
-        confirmed.update({result.cause for result in results if result.cause and result.confirmed})
+        if only is None:  # Shrinking runs one case many times, which proves no more.
+            confirmed.update({result.cause for result in results if result.cause and result.confirmed})
         for result in results:
             if result.order in lost and result.verdict in ("warn", "fail"):
                 result.verdict, result.cause, result.diagnosis, result.patterns = "fail", NO_GRADIENT, None, []

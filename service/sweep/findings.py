@@ -37,6 +37,8 @@ _SHOWN = {
     "budget_ratio",
     "failed_to_start",
     "worst",
+    "norm_error",
+    "gain",
 }
 _NEED_MANY_ELEMENTS = ("factor", "repeated_indices", "tail", "one_index")  # a case of any size can show other patterns
 

@@ -190,7 +190,8 @@ class PlaceRun:
         traced_case, by_key = trial.traced_case, defaultdict(list)
         for result in found:
             self._tally.add(traced_case.spec.op.name, traced_case.spec.dtype, result)
-            if result.verdict in GOOD and result.gain is not None:
+            allowed = result.verdict == "pass" and result.cause
+            if result.verdict in GOOD and result.gain is not None and not allowed:
                 self._gains[result.tensor].append((result.gain, traced_case))
             if result.verdict not in ("pass", "skipped"):
                 by_key[FailureKey.of(result)].append(result)

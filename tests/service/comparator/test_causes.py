@@ -96,6 +96,58 @@ def test_the_shares_of_a_tied_maximum_must_be_a_subgradient(check, shares, verdi
     assert check.recorded({"x@grad": shares}, **job)["x@grad"].verdict == verdict
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+def test_one_of_many_tied_elements_may_take_all(check, dtype):
+    job = {"op": "max", "dtype": dtype, "attrs": {"axis": -1}, "inputs": {"x": np.ones((8, 4)), "out@cot": np.ones(8)}}
+    assert check.recorded({"x@grad": [[1, 0, 0, 0]] * 8}, **job)["x@grad"].cause == "subgradient"
+
+
+@pytest.mark.parametrize(("shares", "verdict"), [([[1, 0], [0, 1]], "warn"), ([[1, 1], [0, 0]], "fail")])
+def test_the_shares_of_each_tie_add_up_by_themselves(check, shares, verdict):
+    job = {"op": "max", "attrs": {"axis": -1}, "inputs": {"x": np.ones((2, 2)), "out@cot": [1, 1]}}
+    assert check.recorded({"x@grad": shares}, **job)["x@grad"].verdict == verdict
+
+
+@pytest.mark.parametrize(("shares", "cause"), [([0, 1], "subgradient"), ([1, 1], "wrong_value")])
+def test_many_ties_at_one_value_do_not_hide_a_doubled_gradient(check, shares, cause):
+    cotangent = np.random.default_rng(0).normal(size=4096).astype(bfloat16).astype(float)
+    inputs = {"x": np.zeros((4096, 2)), "out@cot": cotangent}
+    job = {"op": "max", "dtype": "bfloat16", "attrs": {"axis": -1}, "inputs": inputs}
+    assert check.recorded({"x@grad": np.outer(cotangent, shares).tolist()}, **job)["x@grad"].cause == cause
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_any_tied_pixel_of_overlapping_windows_may_take_the_gradient(check, seed):
+    random = np.random.default_rng(seed)
+    x, cotangent, gradient = random.integers(2, size=(7, 7)), random.integers(1, 9, (3, 3)), np.zeros((7, 7))
+    for i, j in np.ndindex(3, 3):
+        window = x[2 * i : 2 * i + 3, 2 * j : 2 * j + 3]
+        row, column = random.choice(np.argwhere(window == window.max()))
+        gradient[2 * i + row, 2 * j + column] += cotangent[i, j]
+    inputs = {"x": x[None, None].astype(float), "out@cot": cotangent[None, None].astype(float)}
+    job = {"op": "max_pool2d", "attrs": {"kernel_size": [3, 3], "strides": [2, 2]}, "inputs": inputs}
+    assert check.recorded({"x@grad": gradient[None, None].tolist()}, **job)["x@grad"].cause == "subgradient"
+
+
+@pytest.mark.parametrize("factor", [2, -1, 0.5])
+def test_a_flush_does_not_scale_the_subnormals_that_it_keeps(check, factor):
+    x = np.random.default_rng(0).normal(0, 0.1, 65536).astype(np.float16).astype(float)
+    out = (factor * np.exp(x) / np.exp(x).sum()).astype(np.float16)
+    result = check.recorded({"out": out}, op="softmax", dtype="float16", inputs={"x": x})["out"]
+    assert (result.verdict, result.cause) == ("fail", "wrong_value")
+
+
+def test_one_places_cause_does_not_excuse_another_place(check):
+    x, y = np.random.default_rng(0).normal(size=(2, 16, 1024)).astype(bfloat16).astype(float)
+    total = np.zeros((16, 16), bfloat16)
+    for k in range(1024):
+        total = (total + np.outer(x[:, k], y[:, k])).astype(bfloat16)
+    recorded = {"board": {"out": (1.3 * x @ y.T).astype(bfloat16)}, "other": {"out": total}}
+    job = {"op": "matmul", "dtype": "bfloat16", "inputs": {"x": x, "y": y.T}, "places": [], "against": "other"}
+    result = check.results(**job, recorded=recorded)["out"]
+    assert (result.verdict, result.gain) == ("fail", pytest.approx(1.3, rel=1e-3))
+
+
 @pytest.mark.parametrize(("slope", "verdict"), [(0, "pass"), (0.5, "warn"), (1, "warn"), (1.5, "fail"), (-1, "fail")])
 def test_a_slope_at_a_kink_must_lie_between_those_beside_it(check, slope, verdict):
     job = {"op": "relu", "inputs": {"x": [0, 1], "out@cot": [1, 1]}}

@@ -48,6 +48,11 @@ def test_a_nan_may_take_either_side_of_a_kink(check, at_nan):
     assert verdicts == ["pass", "fail"]
 
 
+@pytest.mark.parametrize("x", ["nan", ["nan"]])
+def test_the_gradient_of_the_maximum_of_a_lone_nan_is_not_judged(check, x):
+    assert check.recorded({"x@grad": x}, op="max", inputs={"x": x})["x@grad"].unjudged == 1
+
+
 @pytest.mark.parametrize("ignored_row", [[0, 0], ["nan", "nan"]])
 def test_a_nan_in_an_ignored_row_may_reach_its_gradient(check, ignored_row):
     inputs = {"logits": [["nan", 0], [0, 0]], "label": [[-100], [0]], "out@cot": [[1], [1]]}

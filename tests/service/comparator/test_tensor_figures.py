@@ -41,6 +41,21 @@ def test_one_slice_is_named(spoilt, at, words):
     assert (result.verdict, result.diagnosis) == ("fail", words)
 
 
+def test_no_row_is_singled_out_where_all_are_off(spoilt):
+    (result,) = spoilt(
+        "softmax", "bfloat16", lambda x: x * np.where(np.arange(64) == 63, 3, 1.02)[:, None], "out"
+    ).values()
+    assert result.verdict == "fail" and "no other" not in result.detail
+
+
+@pytest.mark.parametrize(("rows", "gain"), [(32, pytest.approx(2, rel=1e-3)), (64, None)])
+def test_the_gain_is_that_of_the_finite_elements(spoilt, rows, gain):
+    (result,) = spoilt(
+        "gelu", "bfloat16", lambda x: x * np.where(np.arange(64) < rows, np.nan, 2)[:, None], "out"
+    ).values()
+    assert (result.cause, result.gain) == ("not_finite", gain) and "inf%" not in result.detail
+
+
 def test_an_offset_fails(spoilt):
     (result,) = spoilt("attention", "bfloat16", lambda x: x + 0.002, "out").values()
     assert (result.verdict, result.diagnosis) == ("fail", "0.002 too high on average")
