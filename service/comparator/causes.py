@@ -37,7 +37,7 @@ class Explanation:
     @property
     def budget(self) -> Array:
         """The budget that the cause allows, about the strict reference."""
-        return self.claim.measure.budget + self.claim.shift
+        return self.claim.measure.budget + np.nan_to_num(np.abs(self.claim.measure.want - self.claim.missed.want))
 
     @cached_property
     def _far_off(self) -> bool:

@@ -46,14 +46,9 @@ class Claim:
     def measure(self) -> Measure:
         return self.oracle.measure_under(self.name, self.missed.got, self.relaxations)
 
-    @property
-    def shift(self) -> Array:
-        """How far the middle of what the relaxations allow is from the strict reference."""
-        return np.nan_to_num(np.abs(self.measure.want - self.missed.want))
-
     @cached_property
     def figures(self) -> TensorFigures:
-        return TensorFigures(self.measure, self.oracle.slack(self.name, self.relaxations))
+        return TensorFigures(self.measure, self.oracle.slack(self.name, self.measure.want, self.relaxations))
 
     @cached_property
     def _nodes(self) -> list[Node]:
@@ -118,7 +113,8 @@ class Claim:
 
     @cached_property
     def _strict_figures(self) -> TensorFigures:
-        return TensorFigures(self.missed, self.figures.slack + self.shift, by_slice=False)
+        slack = self.oracle.slack(self.name, self.missed.want, self.relaxations)
+        return TensorFigures(self.missed, slack, by_slice=False)
 
     def _within_reach(self, way: Roundings) -> bool:
         """A first look, which spares the full test of ways that are plainly too mild."""

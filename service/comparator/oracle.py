@@ -32,7 +32,7 @@ class Oracle:
     def __init__(self, case: Case) -> None:
         self.case = case
         self._lenient: dict[Precision, dict[str, Expected]] = {}
-        self._slack: dict[Precision, dict[str, Array]] = {}
+        self._slack: dict[Precision, dict[str, Expected]] = {}
         self._worked: dict[tuple[Device, int], dict[str, Array]] = {}
         self._kept = 0
 
@@ -125,14 +125,17 @@ class Oracle:
         # Another subgradient moves the value, and its budget then spans them all.
         return self.measure(name, got, value, np.maximum(budget, own_budget - np.nan_to_num(np.abs(value - own_value))))
 
-    def slack(self, name: str, chosen: Collection[Relaxation] = ()) -> Array:
+    def slack(self, name: str, about: Array, chosen: Collection[Relaxation] = ()) -> Array:
         """The budget for the errors that need not average out: those that no sample makes, and a kink's other side."""
-        precision = unworked(self.case.dtype, chosen)
+        precision, unit = unworked(self.case.dtype, chosen), strict(self.case.dtype).unit
         if precision not in self._slack:
-            coarse = dataclasses.replace(precision, unit=max(precision.unit, strict(self.case.dtype).unit))
-            found = reference_with_kinks(self.case.traced.results, self._argument, precision, _ties_kept(coarse))
-            self._slack[precision] = {name: budget for name, (_, budget) in found.items()}
-        return self._slack[precision][name]
+            coarse = _ties_kept(dataclasses.replace(precision, unit=max(precision.unit, unit)))
+            self._slack[precision] = reference_with_kinks(self.case.traced.results, self._argument, precision, coarse)
+        value, budget = self._slack[precision][name]
+        if not precision.any_subgradient:
+            return budget
+        # The value is the middle of a range. No sample goes to its ends, where a kernel has roundings of its own.
+        return budget * (1 + 2 * SIGMAS * unit) + np.nan_to_num(np.abs(value - about))
 
     def sensitivity(self, name: str) -> Array:
         """How far each element moves, for a small random change in every input, over that change's relative size."""
@@ -164,7 +167,9 @@ class Oracle:
         measure = self.measure(name, got)
         if TensorFigures(measure).within_floors:
             return []
-        return TensorFigures(measure, self.slack(name)).anomalies(partial(self.sample, name, CAREFUL_ROUNDINGS))
+        return TensorFigures(measure, self.slack(name, measure.want)).anomalies(
+            partial(self.sample, name, CAREFUL_ROUNDINGS)
+        )
 
     def passes(self, name: str, got: Array) -> bool:
         return self.measure(name, got).ratio <= 1 and not self.anomalies(name, got)

@@ -102,6 +102,13 @@ def test_one_of_many_tied_elements_may_take_all(check, dtype):
     assert check.recorded({"x@grad": [[1, 0, 0, 0]] * 8}, **job)["x@grad"].cause == "subgradient"
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_either_side_of_a_tie_may_take_all_in_16_bits(check, dtype):
+    job = {"op": "maximum", "dtype": dtype, "inputs": {"x": [120], "y": [120], "out@cot": [1]}}
+    results = check.recorded({"x@grad": [1], "y@grad": [0]}, **job).values()
+    assert [(result.verdict, result.cause) for result in results] == [("warn", "subgradient")] * 2
+
+
 @pytest.mark.parametrize(("shares", "verdict"), [([[1, 0], [0, 1]], "warn"), ([[1, 1], [0, 0]], "fail")])
 def test_the_shares_of_each_tie_add_up_by_themselves(check, shares, verdict):
     job = {"op": "max", "attrs": {"axis": -1}, "inputs": {"x": np.ones((2, 2)), "out@cot": [1, 1]}}
