@@ -19,11 +19,9 @@ test: $(VENV)/.installed-frameworks
 JAX_OPS := tanh gelu pow divide sum logsumexp softmax matmul conv2d max_pool2d layer_norm attention embedding
 sweeps: sweep-paddle sweep-torch sweep-jax
 sweep-jax: ONLY := --order 1 $(JAX_OPS:%=--op %)
-# A library refuses most cases of a few ops, which gives status 3. The check before the sweep shows that it is there.
 sweep-paddle sweep-torch sweep-jax: sweep-%: $(VENV)/.installed-frameworks
-	$(BIN)/crossplace check --op tanh --order 0 --place $* --require $*
 	OMP_NUM_THREADS=1 $(BIN)/crossplace sweep --place $* --effort quick --dtype float32 $(ONLY) \
-		--known tests/frameworks/known/$*.json $(ARGS) || [ $$? -eq 3 ]
+		--known tests/frameworks/known/$*.json $(ARGS)
 
 # On a device host: it uses the Python that has CuPy, installs nothing, and fails if there is no GPU.
 test-gpu:

@@ -66,6 +66,6 @@ def test_torch_passes_its_own_calls(on, jobs):
 
 def test_the_layer_with_an_outlier_ranks_first_on_xpu(folder):
     done = CliRunner().invoke(app, ["check", str(folder), "--place", "xpu"])
-    assert done.exit_code == 0 and "xpu (emulated), 10 layers" in done.stdout
-    first = done.stdout.splitlines()[2].split()
-    assert (first[0], first[-1]) == ("Model.outlier", "int16")
+    assert done.exit_code == 1 and "xpu (emulated), 10 layers: 1 fail" in done.stdout
+    first = done.stdout.splitlines()[-6].split()
+    assert (first[0], first[3], first[-1]) == ("Model.outlier", "fail", "int16")

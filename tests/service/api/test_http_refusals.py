@@ -14,7 +14,7 @@ pytestmark = pytest.mark.usefixtures("database")
         (b"[" * 100_000, "", "nesting"),
         (b'{"op": "tanh", "ordr": 2}', "ordr", "Did you mean 'order'?"),
         (b'{"op": "tanh", "order": 4}', "order", "3"),
-        (b'{"op": "tanh", "dtype": "half"}', "dtype", "float16"),
+        (b'{"op": "tanh", "dtype": "float6"}', "dtype", "float16"),
         (b'{"op": "tanh", "name": "a\\u0000"}', "name", "control characters"),
         (b'{"op": "tanh", "inputs": {"x": {"shap": [2]}}}', "inputs.x.shap", "Did you mean 'shape'?"),
         (b'{"op": "tanh", "inputs": {"x": {"shape": [2], "low": "a"}}}', "inputs.x.low", "valid number"),
