@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 from crossplace.kernels.budget.rules import reductions as rules
 from crossplace.kernels.dtypes import FLOAT, keep_bits
 from crossplace.kernels.emulate import Device
@@ -16,6 +18,7 @@ from crossplace.kernels.summation import tiled_matmul
 
 Multiply = Callable[[Array, Array], Array]
 _MOST_ROUNDINGS = 2**20
+_FEW_SUMS = 64  # With so few, a loop over the terms would spend its time in Python.
 
 
 def product(
@@ -43,6 +46,8 @@ def _emulate(node: Node, args: list[Array], device: Device) -> Array:
         a, b = (x.astype(args[0].dtype, copy=False) for x in (a, b))
         depth, bits = a.shape[-1], arithmetic.serial_in.bits
         parts = min(arithmetic.partial_sums or depth, depth)
+        if parts == depth and arithmetic.serial_in.numpy == a.dtype and node.size <= _FEW_SUMS:
+            return np.add.accumulate(a[..., None] * b[..., None, :, :], -2)[..., -1, :]
         # Where that is slow, one rounding to a bit fewer stands for four, which have the same variance.
         while arithmetic.partial_sums and parts * node.size > _MOST_ROUNDINGS and parts >= 8:
             parts, bits = -(-parts // 4), bits - 1
