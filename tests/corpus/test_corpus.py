@@ -10,7 +10,6 @@ DTYPES = ("float32",)
 FAULTS = [
     "tanh_triple_grad_drops_term",
     "tanh_grad_overwrites_cotangent",
-    "tanh_cancels_near_zero",
     "softmax_grad_assumes_equal_cotangents",
     "softmax_no_shift",
     "softmax_online_all_masked_block",
@@ -20,9 +19,10 @@ FAULTS = [
     "add_grad_averages_broadcast",
     "embedding_grad_repeated_ids",
     "embedding_grad_keeps_buffer",
+    "embedding_grad_sums_in_half",
     "huber_grad_ignores_delta",
     "adam_epsilon_inside_root",
-    "matmul_drops_tile_tail",
+    "gelu_grid_stops_at_65536",
 ]
 REWRITES = ["tanh_slope_factored", "softmax_by_logsumexp", "relu_grad_one_at_zero"]
 

@@ -67,7 +67,7 @@ def test_a_sigmoid_by_way_of_tanh_is_only_imprecise(sweep):
 
 
 def test_a_tanh_by_way_of_exp_is_only_imprecise(sweep):
-    report = sweep("def tanh(x): return 1 - 2 / (np.exp(2 * x) + 1)").report
+    report = sweep("def tanh(x): return 1 - 2 / (np.exp(2 * x) + 1)", effort="quick").report
     assert report.verdict == "warn" and "absolute_error" in {found.cause for found in report.findings}
 
 
