@@ -32,7 +32,9 @@ def too_large(gain: float) -> str:
 
 
 def how_far(measure: Measure) -> str:
-    return f"off by {percent(measure.norm_error)} in norm" if np.isfinite(measure.norm_error) else "not finite"
+    if np.isfinite(measure.norm_error):
+        return f"off by {percent(measure.norm_error)} in norm"
+    return "not zero, where zero is due" if np.isfinite(measure.max_absolute_error) else "not finite"
 
 
 def diagnose(measure: Measure, oracle: Oracle, name: str, anomalies: Sequence[Anomaly] = ()) -> list[Pattern]:

@@ -18,6 +18,7 @@ FEWEST = 16  # elements in a slice; fewer average out too little to say more tha
 # Every element may be off by this many roundings, all the same way: a rounded constant's one, and half for its own.
 FLOOR = 1.5
 _NEGLIGIBLE = 2.0**-10  # of a budget: far less than any sample errs by, and more than float32's roundings
+_CANCELLED = 2.0**-30  # of a budget: more than the reference's own roundings, and far less than any true value
 
 Figure = Literal["gain", "mean", "rms"]
 _FIGURES: tuple[Figure, ...] = ("gain", "mean", "rms")
@@ -45,7 +46,8 @@ class TensorFigures:
     def _weights(self) -> Array:
         m = self.measure
         judged = (np.abs(m.want) < m.dtype.largest) & np.isfinite(m.got) & (m.budget > 0) & np.isfinite(self.slack)
-        return np.where(judged & np.isfinite(m.budget), SIGMAS / m.budget, 0.0)
+        # Terms that cancel exactly may do so in every sample, and leave their roundings in another arrangement.
+        return np.where(judged & (np.abs(m.want) > _CANCELLED * m.budget), SIGMAS / m.budget, 0.0)
 
     def _weighted(self, x: Array) -> Array:
         weighted = np.asarray(x * self._weights)

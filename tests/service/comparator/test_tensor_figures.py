@@ -67,6 +67,13 @@ def test_noise_inside_every_budget_fails(spoilt):
     assert result.budget_ratio < 1 and result.verdict != "pass"
 
 
+def test_a_gradient_that_cancels_to_zero_may_keep_a_rounding(check):
+    cotangent = np.random.default_rng(0).uniform(1, 2, (32, 1))
+    job = {"op": "softmax", "dtype": "bfloat16", "inputs": {"x": np.zeros((32, 1)), "out@cot": cotangent}}
+    verdicts = [check.recorded({"x@grad": [[left]] * 32}, **job)["x@grad"].verdict for left in (2**-7, 0.5)]
+    assert verdicts == ["pass", "fail"]
+
+
 def test_one_rounding_is_allowed_one_unit(check):
     job = {"op": "add", "dtype": "bfloat16", "inputs": {"x": [1], "y": [0.5 + 2**-8]}}
     verdicts = [check.recorded({"out": [1.5 + steps * 2**-7]}, **job)["out"].verdict for steps in (-1, 0, 1, 2)]
