@@ -6,7 +6,7 @@ import itertools
 import math
 import random
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -72,7 +72,8 @@ class Planner:
         self._stride = math.ceil(len(usual.traced.nodes) / EFFORTS[effort].nodes)
         self._covered: set[tuple[tuple[Key, Any], ...]] = set()
 
-    def traced_cases(self) -> Iterator[TracedCase]:
+    def traced_cases(self, settings: Mapping[Key, Any] = {}) -> Iterator[TracedCase]:
+        """Every case has these `settings`, where it makes those choices."""
         # An opaque op's gradients are found by differences, in hundreds of runs each.
         costly = self._blank.op.opaque is not None
         for _ in range(EFFORTS[self._effort].rounds):
@@ -80,7 +81,7 @@ class Planner:
             options = {key: list(found) for key, found in self._options.items()}
             quick = self._effort == "quick" or costly
             wanted = coverage_targets(options, list(self._offered), self._blank.dtype, quick, self._random)
-            for number, target in enumerate(wanted):
+            for number, target in enumerate(_under(settings, wanted)):
                 if target.unless_covered and tuple(sorted(target.forced.items(), key=_by_key)) in self._covered:
                     continue
                 order = (
@@ -212,6 +213,12 @@ class Planner:
             else:
                 fitting = [k for k in range(spec.order + 1) if k <= 1 or low.work * self._growth[k] <= allowed]
                 return TracedCase(spec.but(order=fitting[-1]), background)
+
+
+def _under(settings: Mapping[Key, Any], targets: Iterable[CoverageTarget]) -> Iterator[CoverageTarget]:
+    for target in targets:
+        if all(target.forced.get(key, value) == value for key, value in settings.items()):
+            yield replace(target, preferred={**target.preferred, **settings})
 
 
 def _estimated_work(spec: CaseSpec, spare: list[Key]) -> float:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from crossplace.kernels.generate.case_spec import CaseSpec, TracedCase, drawn
+from crossplace.kernels.generate.supported import Attempt
 from crossplace.kernels.generate.triggers import meets
 from crossplace.service.comparator.oracle import Oracle
 from crossplace.service.comparator.pooled_gain import bias
@@ -72,6 +73,7 @@ class PlaceRun:
         self.case_runner, self._tally, self._op_history = case_runner, tally, op_history
         self.groups: dict[FailureKey, FailureGroup] = {}
         self._gains: dict[str, list[tuple[float, TracedCase]]] = defaultdict(list)  # by tensor
+        self.attempts: list[Attempt] = []
         self._earlier_specs: list[CaseSpec] = []
         self._failures: Counter[int] = Counter()
         self._errors: list[tuple[int, MinimalFailure]] = []
@@ -101,6 +103,8 @@ class PlaceRun:
             first_skipped, why = self._first_skipped(trial.traced_case)
             count = 1 + trial.traced_case.spec.twice if first_skipped else 0
             runs, outcomes = outcomes[:count] or [Outcome(description=self.case_runner.description)], outcomes[count:]
+            if count:
+                self.attempts.append(Attempt.of(trial.traced_case, taken=0 not in runs[0].skipped))
             if runs[-1].errors:
                 runs = [self._first_error(trial, runs[-1], first_skipped)]
             self._judge(trial, [run.skip(first_skipped, why) if why else run for run in runs])

@@ -9,7 +9,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from crossplace.kernels.errors import Refused
+from crossplace.kernels.generate.case_spec import TracedCase
 from crossplace.kernels.generate.planner import Planner
+from crossplace.kernels.generate.supported import supported_settings
 from crossplace.service.check.run import CheckedJob
 from crossplace.service.check.runner import Cancelled, Runner, yield_to_senders
 from crossplace.service.reporting.cells import Tally
@@ -115,11 +117,10 @@ class _Sweeper:
                     self._coverage.add_no_cases(item.op.name, place, lacking[place][1])
                 continue
             place_runs = self._unreported = [self._place_run(item, place) for place in places]
-            batches = batches_of(planner.traced_cases())
-            batch = next(batches, None)
-            while batch:
-                batch = self._run_batch(place_runs, batch, batches)
+            self._run_cases(place_runs, planner.traced_cases())
             for place_run in place_runs:
+                if settings := supported_settings(place_run.attempts):
+                    self._run_cases([place_run], planner.traced_cases(settings))
                 self._conclude(item, place_run, planner)
         for place, (first, why) in lacking.items():
             for order in range(first, item.order + 1):
@@ -144,6 +145,12 @@ class _Sweeper:
             for group, minimal in run.minimal_failures():
                 self._findings.add(run.case_runner, group, minimal)
                 group.reported = True
+
+    def _run_cases(self, place_runs: list[PlaceRun], traced_cases: Iterator[TracedCase]) -> None:
+        batches = batches_of(traced_cases)
+        batch = next(batches, None)
+        while batch:
+            batch = self._run_batch(place_runs, batch, batches)
 
     def _run_batch(self, place_runs: list[PlaceRun], batch: Batch, later: Iterator[Batch]) -> Batch | None:
         """While the places work, the next batch is drawn, which is returned, and the references are computed."""

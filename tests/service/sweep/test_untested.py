@@ -37,6 +37,25 @@ def test_a_few_skips_are_counted_by_their_reason_and_the_op_passes(sweep, capsys
     assert f"tanh on mine: todo ({skips.count} result" in capsys.readouterr().out
 
 
+FIRST_AXIS_ONLY = """
+def cumsum(x, *, axis=-1):
+    if axis != 0 or not x.ndim:
+        raise NotImplementedError("first axis only")
+    return np.cumsum(x, 0, dtype=float).astype(x.dtype) * ({})
+"""
+
+
+def test_a_kernel_that_takes_one_setting_is_swept_again_with_it(sweep):
+    report = sweep(FIRST_AXIS_ONLY.format(1)).report
+    assert report.verdict == "pass" and report.skips[0].reason == "first axis only"
+    assert report.counts["pass"] > report.counts["skipped"]
+
+
+def test_that_sweep_reaches_the_sizes_that_the_first_had_only_with_other_settings(sweep):
+    (found,) = sweep(FIRST_AXIS_ONLY.format("x.shape[-1] != 513")).report.findings
+    assert found.verdict == "fail" and "513" in found.smallest
+
+
 def test_a_gradient_that_is_mostly_skipped_keeps_its_op_from_passing(sweep):
     source = """
         def tanh(x): return np.tanh(x)
