@@ -88,10 +88,14 @@ class TensorFigures:
         return self._figures(self.errors(got), self._want)
 
     @cached_property
-    def floors(self) -> Array:
+    def _rounding(self) -> Array:
+        """The most that storing an element can change it."""
         dtype = self.measure.dtype
-        rounding = dtype.unit * np.abs(self._want) + self._weights * dtype.smallest / 2
-        return self._figures(FLOOR * rounding, np.abs(self._want))
+        return np.maximum(dtype.unit * np.abs(self.measure.want), dtype.smallest / 2)
+
+    @cached_property
+    def floors(self) -> Array:
+        return self._figures(FLOOR * self._weighted(self._rounding), np.abs(self._want))
 
     def rms(self, got: Array) -> float:
         return float(self.of(got)[2, 0])
@@ -133,7 +137,7 @@ class TensorFigures:
     def within_floors(self) -> bool:
         """If every element is within the floor, so is every figure. That spares a fused kernel the sums."""
         m = self.measure
-        if (m.error <= FLOOR * (m.dtype.unit * np.abs(m.want) + m.dtype.smallest / 2) + _NEGLIGIBLE * m.budget).all():
+        if (m.error <= FLOOR * self._rounding + _NEGLIGIBLE * m.budget).all():
             return True
         return bool((np.abs(self._own[0]) <= self._own[1]).all())
 

@@ -23,6 +23,19 @@ def test_two_roundings_of_gain_fail_forward_and_backward(spoilt, op, dtype, gain
         assert result.gain == pytest.approx(gain, abs=abs(gain - 1) / 10)
 
 
+def test_a_gain_fails_in_a_gradient_that_is_partly_subnormal(check):
+    random = np.random.default_rng(0)
+    x, g = (
+        each.astype("f2").astype(float) for each in (random.normal(size=(16, 1024)), random.uniform(-1, 1, (16, 1024)))
+    )
+    y = np.exp(x) / np.exp(x).sum(-1, keepdims=True)
+    gradient = (1.001 * y * (g - (g * y).sum(-1, keepdims=True))).astype("f2")
+    result = check.recorded({"x@grad": gradient}, op="softmax", dtype="float16", inputs={"x": x, "out@cot": g})[
+        "x@grad"
+    ]
+    assert (result.verdict, result.cause) == ("fail", "wrong_value")
+
+
 def test_a_gain_is_said_in_words(spoilt):
     (result,) = spoilt("attention", "bfloat16", lambda x: x * 1.031, "out").values()
     assert result.budget_ratio < 1 and result.diagnosis == "3.1% too large throughout"
