@@ -35,6 +35,8 @@ RIGHT = {
     "torch_gelu_third_order": ("x@grad3", lambda: mp.diff(gelu_by_tanh, -30, 3)),
     "torch_group_norm_channels_last": ("out", lambda: standardised([10000, 10001])),
     "torch_embedding_bfloat16_stalls": ("w@grad", lambda: 1000 * 1),
+    # The keys are equal, so the result is the mean of the values.
+    "torch_attention_overlapping_queries": ("out", lambda: (0 + 3) / 2),
     "paddle_cross_entropy_stops_at_64": ("out", lambda: mp.log(1 + mp.exp(100))),
     "paddle_log_softmax_stops_at_64": ("out", lambda: -mp.log(1 + mp.exp(100))),
     "paddle_softmax_stops_at_64": ("out", lambda: 1 / (1 + mp.exp(80))),
@@ -61,7 +63,11 @@ RIGHT = {
     "jax_layer_norm_large_mean": ("out", lambda: standardised([10000, 10001])),
 }
 # These return whatever memory held, which may be the right value by chance.
-STRAY_MEMORY = ("torch_batch_norm_strided_variance", "paddle_affine_channel_frozen_scale")
+STRAY_MEMORY = (
+    "torch_attention_overlapping_queries",
+    "torch_batch_norm_strided_variance",
+    "paddle_affine_channel_frozen_scale",
+)
 # These give no number to compare, so another place shows that the job is sound.
 BROKEN = {
     "torch_conv2d_transpose_raises": "exception",
@@ -77,6 +83,7 @@ BROKEN = {
     "paddle_affine_channel_empty": "crash",
     "paddle_conv2d_transpose_raises": "exception",
     "paddle_max_pool2d_drops_nan": "not_finite",
+    "paddle_max_pool2d_of_minus_infinity": "not_finite",
     "paddle_relu_drops_nan": "not_finite",
     "paddle_cross_entropy_drops_nan": "not_finite",
     "paddle_matmul_vectors_second_order": "wrong_shape",
