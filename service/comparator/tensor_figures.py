@@ -87,7 +87,7 @@ class TensorFigures:
         """The gain's error, the mean and the root mean square, each for the whole tensor and then for every slice."""
         return self._figures(self.errors(got), self._want)
 
-    @cached_property
+    @property
     def _rounding(self) -> Array:
         """The most that storing an element can change it."""
         dtype = self.measure.dtype

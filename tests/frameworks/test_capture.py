@@ -67,5 +67,5 @@ def test_torch_passes_its_own_calls(on, jobs):
 def test_the_layer_with_an_outlier_ranks_first_on_xpu(folder):
     done = CliRunner().invoke(app, ["check", str(folder), "--place", "xpu"])
     assert done.exit_code == 1 and "xpu (emulated), 10 layers: 1 fail" in done.stdout
-    first = done.stdout.splitlines()[-6].split()
+    first = done.stdout.partition("\nlayer ")[2].splitlines()[2].split()
     assert (first[0], first[3], first[-1]) == ("Model.outlier", "fail", "int16")

@@ -18,7 +18,7 @@ def test_schemathesis_finds_no_server_error(start_service, database, tmp_path):
     service.http.post("/v1/sweeps", json={"places": ["cuda"], "ops": ["tanh"]}).raise_for_status()
     (tmp_path / "schemathesis.toml").write_text(SETTINGS)
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{service.url}/openapi.json", "--no-color"]
-    command += ["--seed", "1", "--max-examples", "12", "--checks", "not_a_server_error", "--request-timeout", "120"]
+    command += ["--seed", "1", "--max-examples", "20", "--checks", "not_a_server_error", "--request-timeout", "120"]
     if database == "sqlite":  # it takes whatever PostgreSQL does, so it is spared the slow phase of boundary values
         command += ["--phases", "examples,fuzzing"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)

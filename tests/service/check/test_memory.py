@@ -38,11 +38,15 @@ def square(x):
 
 def test_repeats_keep_no_tensors_though_each_differs(check_on):
     check = check_on("mine.py", UNSTEADY)
-    tracemalloc.start()
-    try:
-        (result,) = check(op="square", order=0, inputs={"x": {"shape": [2**16]}}, repeat=80).results
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert result.cause == "nondeterministic"
-    assert peak < 80 * 4 * 2**16  # all the runs' results
+
+    def peak(repeat):
+        tracemalloc.start()
+        try:
+            (result,) = check(op="square", order=0, inputs={"x": {"shape": [2**16]}}, repeat=repeat).results
+            assert result.cause == "nondeterministic"
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    few = peak(10)
+    assert peak(50) - few < 10 * 4 * 2**16  # a quarter of the further runs' results
