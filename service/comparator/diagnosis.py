@@ -27,7 +27,7 @@ def percent(share: float) -> str:
     return f"{np.format_float_positional(100 * share, 2, unique=False, fractional=False, trim='-')}%"
 
 
-def too_large(gain: float) -> str:
+def _too_large(gain: float) -> str:
     return f"{percent(abs(gain - 1))} too {'large' if gain > 1 else 'small'}"
 
 
@@ -80,7 +80,7 @@ def _factor(measure: Measure, got: Array, mends: Mends) -> Pattern | None:
     if not gain or len(np.unique(np.abs(measure.want[witnesses]))) < 2 or mends(got) or not mends(got / gain):
         return None
     if abs(gain - 1) < _MOST_AS_PERCENT:
-        return Pattern(code="factor", text=f"{too_large(gain)} throughout")
+        return Pattern(code="factor", text=f"{_too_large(gain)} throughout")
     return Pattern(code="factor", text=f"every element is {gain:.4g} times the right value")
 
 
@@ -112,7 +112,7 @@ def _is_mostly_gain(measure: Measure) -> bool:
 
 
 def _on_average(measure: Measure, where: str = "") -> Pattern:
-    return Pattern(code="gain", text=f"{too_large(measure.gain or 0)} on average{where}")
+    return Pattern(code="gain", text=f"{_too_large(measure.gain or 0)} on average{where}")
 
 
 def _figure(measure: Measure, got: Array, anomalies: Sequence[Anomaly]) -> Pattern:

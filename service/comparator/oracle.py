@@ -130,7 +130,10 @@ class Oracle:
         precision, unit = unworked(self.case.dtype, chosen), strict(self.case.dtype).unit
         if precision not in self._slack:
             coarse = _ties_kept(dataclasses.replace(precision, unit=max(precision.unit, unit)))
-            self._slack[precision] = reference_with_kinks(self.case.traced.results, self._argument, precision, coarse)
+            found = reference_with_kinks(self.case.traced.results, self._argument, precision, coarse)
+            # Only another subgradient moves the values, so no other precision keeps a copy of them.
+            moved = precision.any_subgradient
+            self._slack[precision] = {key: x if moved else x._replace(value=None) for key, x in found.items()}
         value, budget = self._slack[precision][name]
         if not precision.any_subgradient:
             return budget

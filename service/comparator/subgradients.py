@@ -41,7 +41,8 @@ def shares_add_up(claim: Claim, outcome: Outcome) -> bool:
     # A share that is exact in the reference is rounded in the kernel.
     rounded = budget + 2 * case.dtype.unit * np.abs(got)
 
-    for groups, whole in (gradients.equal_inputs(), gradients.single_ties()):
+    for grouping in (gradients.equal_inputs, gradients.single_ties):
+        groups, whole = grouping()
         stays = [np.abs(x - want) <= budget + _NUDGE**0.5 * np.abs(want) for x in gradients.nudged(groups)]
         terms = got - want, rounded, ~(stays[0] & stays[1]) | ~whole
         error, allowed, broken = (np.bincount(groups[tied], x[tied]) for x in terms)

@@ -48,5 +48,6 @@ def test_repeats_keep_no_tensors_though_each_differs(check_on):
         finally:
             tracemalloc.stop()
 
-    few = peak(10)
-    assert peak(50) - few < 10 * 4 * 2**16  # a quarter of the further runs' results
+    few, many = peak(10), peak(80)
+    assert many < 80 * 4 * 2**16  # all the runs' results
+    assert many - few < 10 * 4 * 2**16
