@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import mmap
+import uuid
 from tempfile import SpooledTemporaryFile
 from typing import Annotated
 
@@ -17,6 +18,7 @@ from crossplace.service.api.dependencies import read_body
 from crossplace.service.config import Limits
 from crossplace.service.lab.dispatch import NotYet, Pending
 from crossplace.service.lab.executor import LabExecutor
+from crossplace.service.lab.host import CALLS
 from crossplace.service.lab.messages import RELEASE, Answer, Call, Introduction
 from crossplace.service.schemas.packing import Message, pack, unpack
 from crossplace.service.schemas.parsing import parse_stored
@@ -62,18 +64,18 @@ def lab_routes(lab: LabExecutor) -> APIRouter:
         if not lab.roster.knows(worker):
             raise HTTPException(503, "this worker has yet to introduce itself.")
         try:
-            if task.queue and task.is_open:
+            if not task.answer.done():
                 dispatch.start(task, worker)
         except NotYet:
             raise HTTPException(503, "this task has lost workers, and must wait its turn.") from None
-        if not (task.queue and task.is_open):
+        if task.answer.done():
             raise HTTPException(410, "the task needs no worker any more.")
         return packed(task.order)
 
     @router.put("/tasks/{task_id}/progress")
     async def progress(worker: str, task_id: str, request: Request) -> None:
         task, answer = awaited(task_id), await read(request, Answer)
-        if answer.part and task.queue and task.workers[-1:] == [worker]:
+        if answer.part and task.workers[-1:] == [worker]:
             task.progress(answer.part)
 
     @router.put("/tasks/{task_id}/answer")
@@ -82,22 +84,22 @@ def lab_routes(lab: LabExecutor) -> APIRouter:
         awaited(task_id).finish(given)
 
     @router.post("/tasks/{task_id}/calls")
-    async def call(worker: str, task_id: str, request: Request) -> Response:
-        task = lab.pending_call(await read(request, Call), parent := awaited(task_id))
-        if not parent.is_open:
-            raise HTTPException(410, "the task has ended.")
-        await run_in_threadpool(dispatch.add, task)
-        return await reply(worker, task.id)
+    async def call(task_id: str, request: Request) -> Response:
+        given, task, call_id = await read(request, Call), awaited(task_id), uuid.uuid4().hex
+        task.replies[call_id] = CALLS.submit(lab.call, task.workers, lambda: task_id not in dispatch.tasks, given)
+        return await reply(task_id, call_id)
 
-    @router.get("/calls/{task_id}")
-    async def reply(worker: str, task_id: str) -> Response:
+    @router.get("/tasks/{task_id}/calls/{call_id}")
+    async def reply(task_id: str, call_id: str) -> Response:
         """Until there is a reply, it sends the worker back here."""
-        task = awaited(task_id)
-        await asyncio.wait([asyncio.wrap_future(task.answer)], timeout=_POLL_SECONDS)
-        if not (task.answer.done() and isinstance(task.order, Call)):
-            return Response(status_code=202, headers={"Location": f"calls/{task_id}"})
-        await run_in_threadpool(dispatch.remove, task)
-        return packed(await run_in_threadpool(lab.reply_to, task.order, task.answer.result()))
+        if (future := awaited(task_id).replies.get(call_id)) is None:
+            raise HTTPException(503, "the reply has been sent already. Make the call again.")
+        waiting = asyncio.wrap_future(future)
+        waiting.add_done_callback(asyncio.Future.exception)  # so that the end of a cancelled call is not logged
+        if not (await asyncio.wait([waiting], timeout=_POLL_SECONDS))[0]:
+            return Response(status_code=202, headers={"Location": f"calls/{call_id}"})
+        awaited(task_id).replies.pop(call_id, None)
+        return packed(future.result())
 
     return router
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ssl
+from collections.abc import Collection
 from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
@@ -26,6 +27,11 @@ def part_queue(place: str) -> str:
 
 def call_queue(place: str, kind: RunKind) -> str:
     return f"crossplace.calls.{kind}.{place}"
+
+
+def host_of(place: str, announced: Collection[str]) -> str | None:
+    """Which announced place takes calls for this one: `xpu` takes those for `xpu:tf32`, unless that is announced."""
+    return next((name for name in (place, place.partition(":")[0]) if name in announced), None)
 
 
 def check_broker(url: str) -> None:

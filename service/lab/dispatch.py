@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import math
-import threading
 import time
 import uuid
 from collections.abc import Callable
@@ -15,7 +14,7 @@ from dataclasses import dataclass, field
 from crossplace.service import metrics
 from crossplace.service.check.runner import Cancelled
 from crossplace.service.lab.broker import CALL, JUDGE
-from crossplace.service.lab.messages import Answer, Call, JudgeOrder
+from crossplace.service.lab.messages import Answer, Call, JudgeOrder, Reply
 from crossplace.service.lab.roster import Roster
 from crossplace.service.lab.sender import Sender
 from crossplace.service.reporting.cells import grouped
@@ -24,6 +23,8 @@ from crossplace.service.sweep.parts import PartReport
 log = logging.getLogger(__name__)
 
 MAX_LOSSES = 3  # a task that takes its worker down must not visit them all
+_GIVEN_UP = Answer(failure=f"{MAX_LOSSES} workers were lost while they worked on it")
+_GRACE = 5.0  # seconds for a cancelled part to tell what it has found
 
 
 class NotYet(Exception):
@@ -33,21 +34,15 @@ class NotYet(Exception):
 @dataclass(eq=False)
 class Pending:
     order: JudgeOrder | Call
-    route: Callable[[], str | None]  # its queue just now, or None if it is left to the service
     progress: Callable[[PartReport], None] = lambda report: None
-    parent: Pending | None = None  # of a call: the task that judges its cases
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
     answer: Future[Answer] = field(default_factory=Future)
-    queue: str | None = None
+    replies: dict[str, Future[Reply]] = field(default_factory=dict)  # to its worker's calls, until they are fetched
+    queue: str = ""
     sent: float = -math.inf
     seen: float = -math.inf  # when the broker or a worker was last known to have it
     workers: list[str] = field(default_factory=list)  # those that have started it, in that order
     suspect: bool = False  # one more lost worker will end it
-    dropped: bool = False
-
-    @property
-    def is_open(self) -> bool:
-        return not (self.answer.done() or self.dropped)
 
     def finish(self, answer: Answer) -> None:
         with suppress(InvalidStateError):  # the first answer stands
@@ -55,30 +50,30 @@ class Pending:
 
 
 class Dispatch:
-    def __init__(self, sender: Sender, roster: Roster, perform_here: Callable[[Pending], Answer]) -> None:
+    def __init__(self, sender: Sender, roster: Roster, period: float) -> None:
         self.tasks: dict[str, Pending] = {}
-        self._sender, self._roster, self._perform_here = sender, roster, perform_here
+        self._sender, self._roster, self._period = sender, roster, period
 
-    def add(self, task: Pending) -> None:
-        self.tasks[task.id] = task
-        self._send(task, task.route())
-
-    def run(self, task: Pending, cancelled: Callable[[], bool], grace: float = 0) -> Answer:
-        """A task that is cancelled while it runs has `grace` seconds to tell what it has found."""
+    def run(self, task: Pending, route: Callable[[], str | None], cancelled: Callable[[], bool]) -> Answer | None:
+        """Wait for a worker's answer. None once `route` names no queue, which leaves the task to the service."""
+        self.tasks[task.id], due = task, -math.inf
         try:
-            self.add(task)
-            while not wait([task.answer], 0.2).done:
-                if cancelled() or task.dropped:
-                    self._drop(task)
-                    wait([task.answer], grace if task.workers or not task.queue else 0)
-                    raise Cancelled
-            return task.answer.result()
+            while not cancelled():
+                if time.monotonic() >= due and (self._sender.is_up or not task.queue):
+                    queue, due = route(), time.monotonic() + self._period
+                    if queue is None:
+                        return _GIVEN_UP if len(self._roster.lost(task.workers)) >= MAX_LOSSES else None
+                    if queue != task.queue:
+                        self._send(task, queue)
+                if wait([task.answer], 0.2).done:
+                    return task.answer.result()
+            raise Cancelled
         finally:
-            self.remove(task)
-
-    def remove(self, task: Pending) -> None:
-        self._drop(task)
-        self.tasks.pop(task.id, None)
+            if len(task.workers) > task.answer.done():
+                self._sender.revoke(task.id)
+                is_part = isinstance(task.order, JudgeOrder) and task.order.kind == "sweep"
+                wait([task.answer], _GRACE if is_part and cancelled() else 0)
+            del self.tasks[task.id]
 
     def start(self, task: Pending, worker: str) -> None:
         """Note that a worker has been given the task, or end the task if too many were lost with it."""
@@ -88,11 +83,11 @@ class Dispatch:
         lost = len(earlier - self._sender.answering(earlier)) if len(earlier) >= MAX_LOSSES - 1 else 0
         if lost and not self._sender.is_up:
             raise NotYet
-        if self._gives_up(task, lost):
-            return
+        if lost >= MAX_LOSSES:
+            return task.finish(_GIVEN_UP)
         # Suspects take turns on a worker, so that the innocent are not given up with the culprit.
         beside = (other for other in self._awaited() if other.suspect and other.workers[-1:] == [worker])
-        if lost and any(other is not task.parent and other.parent is not task for other in beside):
+        if lost and any(type(other.order) is type(task.order) for other in beside):
             raise NotYet
         task.suspect = lost > 0
         if task.workers:
@@ -101,55 +96,32 @@ class Dispatch:
         task.workers.append(worker)
         task.seen = time.monotonic()
 
-    def reroute(self) -> None:
-        """Move the tasks whose queue has lost its last worker."""
-        sent = [task for task in self._awaited() if task.queue]
-        metrics.WAITING.set(sum(not task.workers for task in sent))
-        for task in sent:
-            if (queue := task.route()) != task.queue and not self._gives_up(task, len(self._roster.lost(task.workers))):
-                self._send(task, queue)
-
     def resend_missing(self, patience: float) -> None:
         """Send again what neither the broker nor a worker has had for `patience` seconds.
 
         Redis does not notice a lost worker, and forgets its queues when it restarts.
         """
-        now, sent = time.monotonic(), sorted((t for t in self._awaited() if t.queue), key=lambda task: task.sent)
+        now, sent = time.monotonic(), sorted(self._awaited(), key=lambda task: task.sent)
+        metrics.WAITING.set(sum(not task.workers for task in sent))
         if all(task.seen > now - patience / 5 for task in sent):
             return
         held, missing = self._sender.held([task.id for task in sent]), set()
         for queue, tasks in grouped((task for task in sent if task.id not in held), lambda t: t.queue).items():
             # A queue is served in order, so it holds the newest of them.
-            missing |= {*tasks[: max(0, len(tasks) - self._sender.waiting_in(queue))]} if queue else set()
+            missing |= {*tasks[: max(0, len(tasks) - self._sender.waiting_in(queue))]}
         for task in sent:
             if task not in missing:
                 task.seen = max(task.seen, now)
-            elif task.seen < now - patience and task.is_open:
+            elif task.seen < now - patience and not task.answer.done():
                 log.warning("a missing task was sent again", extra={"queue": task.queue})
                 metrics.SENT_AGAIN.inc()
                 self._send(task, task.queue)
 
     def _awaited(self) -> list[Pending]:
-        return [task for task in list(self.tasks.values()) if task.is_open]
+        return [task for task in list(self.tasks.values()) if task.queue and not task.answer.done()]
 
-    def _gives_up(self, task: Pending, lost: int) -> bool:
-        if lost >= MAX_LOSSES:
-            task.finish(Answer(failure=f"{MAX_LOSSES} workers were lost while they worked on it"))
-        return lost >= MAX_LOSSES
-
-    def _send(self, task: Pending, queue: str | None) -> None:
-        task.sent = task.seen = time.monotonic()
+    def _send(self, task: Pending, queue: str) -> None:
         task.queue = queue
-        if queue is None:
-            threading.Thread(target=lambda: task.finish(self._perform_here(task)), daemon=True).start()
-        elif not self._sender.send(CALL if isinstance(task.order, Call) else JUDGE, task.id, queue):
+        task.sent = task.seen = time.monotonic()
+        if not self._sender.send(CALL if isinstance(task.order, Call) else JUDGE, task.id, queue):
             task.sent = task.seen = -math.inf
-
-    def _drop(self, task: Pending) -> None:
-        """Stop whoever may still be working on it, or on its calls."""
-        if not task.dropped:
-            task.dropped = True
-            if len(task.workers) > bool(task.queue and task.answer.done()):
-                self._sender.revoke([task.id])
-        for call in [call for call in list(self.tasks.values()) if call.parent is task]:
-            self.remove(call)

@@ -14,11 +14,10 @@ from crossplace.kernels.declare import squash
 from crossplace.service.check.runner import Cancelled
 from crossplace.service.lab.broker import JOB_QUEUE, call_queue, part_queue
 from crossplace.service.lab.dispatch import Dispatch, Pending
+from crossplace.service.lab.host import Host
 from crossplace.service.lab.messages import Answer, Call, JudgeOrder, Reply, unavailable
-from crossplace.service.lab.places import Host
 from crossplace.service.lab.roster import Roster
 from crossplace.service.lab.sender import Sender
-from crossplace.service.lab.tasks import perform
 from crossplace.service.scheduling.executor import LocalExecutor, Unjudged
 from crossplace.service.scheduling.tasks import JobResult, JobTask, Task, TaskResult, Watch
 from crossplace.service.schemas.job import Job
@@ -29,7 +28,6 @@ from crossplace.workers.process.memory import default_memory_limit
 
 log = logging.getLogger(__name__)
 
-_GRACE = 5.0  # seconds for a cancelled part to tell what it has found
 _TURNS = 10  # looks at the tasks in each `host_timeout`
 
 
@@ -40,7 +38,7 @@ class LabExecutor:
         self.limits, self._machine, self._address = machine.limits, machine, address
         self.catalogue, self.full_catalogue, self.folder = machine.catalogue, machine.full_catalogue, store.folder
         self._sender, self.roster = Sender(broker, self.limits), Roster(store.announced, self.limits)
-        self.dispatch = Dispatch(self._sender, self.roster, self._perform_here)
+        self.dispatch = Dispatch(self._sender, self.roster, self.limits.host_timeout / _TURNS)
         # What the service has admitted, no worker may refuse by the size of its own machine.
         unset = [name for name in ("max_memory", "memory_limit") if getattr(self.limits, name) is None]
         self._ordered_limits = self.limits.model_copy(update=dict.fromkeys(unset, default_memory_limit()))
@@ -81,7 +79,7 @@ class LabExecutor:
         self._machine.close()
 
     def describe(self, name: str, cancelled: Callable[[], bool]) -> PlaceDescription:
-        return self._call(Call(place=name, kind="sweep"), None, cancelled).about
+        return self.call([], cancelled, Call(place=name, kind="sweep")).about
 
     def width(self, places: Sequence[str]) -> int:
         """One part more than there are workers, so that none waits for the service between two."""
@@ -90,23 +88,28 @@ class LabExecutor:
 
     def execute(self, task: Task, watch: Watch) -> TaskResult:
         order = JudgeOrder(task=task, limits=self._ordered_limits, defaults=self.defaults, names=self.names)
-        route = (lambda: None) if self._uses_custom_ops(task) else partial(self._route_task, task)
-        grace = 0 if isinstance(task, JobTask) else _GRACE
-        answer = self.dispatch.run(Pending(order, route, watch.progress), watch.cancelled, grace)
-        if watch.cancelled() or self._closed.is_set():  # A place that was closed under it looks as if it had crashed.
+        pending, route = Pending(order, watch.progress), partial(self._route_task, task)
+        answer = None if self._uses_custom_ops(task) else self.dispatch.run(pending, route, watch.cancelled)
+        answer = answer or self._perform_here(pending, watch)
+        if watch.cancelled():  # A place that was closed under it looks as if it had crashed.
             raise Cancelled
         if answer.failure is not None:
             raise Unjudged(answer.failure)
         return TaskResult({name: JobResult(*job) for name, job in answer.jobs.items()}, answer.part)
 
-    def pending_call(self, call: Call, parent: Pending | None) -> Pending:
-        return Pending(call, partial(self._route_call, call), parent=parent)
-
-    def reply_to(self, call: Call, answer: Answer) -> Reply:
+    def call(self, judges: Sequence[str], cancelled: Callable[[], bool], call: Call) -> Reply:
+        """`judges` are the workers that have started the task which makes this call."""
+        pending = Pending(call)
+        answer = self.dispatch.run(pending, partial(self._route_call, call), cancelled)
+        if answer is None and (announced := self._announced(call.place)):
+            about = dataclasses.replace(self.roster.describe(announced), name=call.place)
+            if self.roster.serving(announced, self.roster.lost([*pending.workers, *judges])):  # the cases may be why
+                about = unavailable(about, f"it was lost while it ran this case, and {about.reason}", broken=True)
+            return Reply(about=about)
+        answer = answer or self._perform_here(pending, Watch(cancelled))
+        if cancelled():
+            raise Cancelled
         return answer.reply or Reply(about=unavailable(self.glance(call.place), answer.failure or "", broken=True))
-
-    def _call(self, call: Call, parent: Pending | None, cancelled: Callable[[], bool]) -> Reply:
-        return self.reply_to(call, self.dispatch.run(self.pending_call(call, parent), cancelled))
 
     def _announced(self, place: str) -> str | None:
         return self.roster.announced(place, self._machine.names)
@@ -139,17 +142,9 @@ class LabExecutor:
         named = [name for job in jobs for name in _ops_of(parse_job(job))]
         return not custom.isdisjoint(map(squash, named if isinstance(task, JobTask) else [task.part.op, *named]))
 
-    def _perform_here(self, task: Pending) -> Answer:
-        if isinstance(task.order, Call) and (announced := self._announced(task.order.place)):
-            about = dataclasses.replace(self.roster.describe(announced), name=task.order.place)
-            lost = self.roster.lost([*task.workers, *(task.parent.workers if task.parent else ())])
-            if self.roster.serving(announced, lost):  # the cases may be why
-                about = unavailable(about, f"it was lost while it ran this case, and {about.reason}", broken=True)
-            return Answer(reply=Reply(about=about))
-        watch = Watch(lambda: task.dropped or self._closed.is_set(), task.progress)
-        call = partial(self._call, parent=task, cancelled=watch.cancelled)
-        host = Host(self._machine, self.full_catalogue, lambda place: not self._announced(place), call)
-        return perform(task.order, host, watch)
+    def _perform_here(self, task: Pending, watch: Watch) -> Answer:
+        call, has = partial(self.call, task.workers, watch.cancelled), lambda place: not self._announced(place)
+        return Host(task.order, self._machine, self.full_catalogue, has, call).perform(watch)
 
     def _hear(self, event: dict[str, Any]) -> None:
         worker, leaving = event["hostname"], event["type"] == "worker-offline"
@@ -163,7 +158,6 @@ class LabExecutor:
         for turn in itertools.count():
             try:
                 if self._sender.is_up:
-                    self.dispatch.reroute()
                     self.dispatch.resend_missing(patience)
                     if turn % _TURNS == 0:  # so that a worker whose token was revoked learns it, though it is idle
                         self._sender.invite_all(self._address)

@@ -23,7 +23,7 @@ from crossplace.workers.place import Outcome, PlaceDescription, RunOptions
 from crossplace.workers.process.supervisor import not_run
 
 # The suffix tells apart builds of one version whose messages differ.
-RELEASE = f"{version('crossplace')}+lab2"
+RELEASE = f"{version('crossplace')}+lab3"
 
 
 class Offer(BaseModel):
@@ -47,6 +47,10 @@ class JudgeOrder(BaseModel):
     limits: Limits
     defaults: list[str]
     names: list[str]
+
+    @property
+    def kind(self) -> RunKind:
+        return self.task.kind
 
 
 class Call(BaseModel):

@@ -12,8 +12,8 @@ from typing import NamedTuple
 from pydantic import ValidationError
 
 from crossplace.service.config import Limits
+from crossplace.service.lab.broker import host_of
 from crossplace.service.lab.messages import Offer, unavailable
-from crossplace.service.lab.places import host_of
 from crossplace.service.store.database import OUTAGES
 from crossplace.service.store.worker_places import WorkerPlaceStore
 from crossplace.workers.place import PlaceDescription

@@ -42,8 +42,8 @@ class Sender:
             return False
         return self.is_up
 
-    def revoke(self, task_ids: list[str]) -> None:
-        self._command("revoke", {"task_id": task_ids})
+    def revoke(self, task_id: str) -> None:
+        self._command("revoke", {"task_id": task_id})
 
     def invite(self, address: str, worker: str) -> None:
         """Ask a worker to introduce itself to the service."""

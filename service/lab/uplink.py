@@ -5,7 +5,6 @@ from __future__ import annotations
 import secrets
 import socket
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any
 from urllib.parse import quote
 
@@ -52,12 +51,17 @@ class Uplink:
         _patiently(lambda: self._request("PUT", f"/tasks/{task_id}/answer", pack(answer)), cancelled)
 
     def call(self, task_id: str, cancelled: Callable[[], bool], call: Call) -> Reply:
-        response = _patiently(lambda: self._request("POST", f"/tasks/{task_id}/calls", pack(call)), cancelled)
-        while response.status_code == 202:
-            if cancelled():
-                raise Cancelled
-            response = _patiently(partial(self._request, "GET", f"/{response.headers['Location']}"), cancelled)
-        return unpack(Reply, bytearray(response.content))
+        """If its reply is lost on the way, the call is made again."""
+
+        def ask() -> httpx.Response:
+            response = self._request("POST", f"/tasks/{task_id}/calls", pack(call))
+            while response.status_code == 202:
+                if cancelled():
+                    raise Cancelled
+                response = self._request("GET", f"/tasks/{task_id}/{response.headers['Location']}")
+            return response
+
+        return unpack(Reply, bytearray(_patiently(ask, cancelled).content))
 
     def _request(
         self, method: str, path: str, body: str | Iterator[bytes] | None = None, timeout: float = 60
@@ -73,10 +77,8 @@ class Uplink:
             raise Unreachable(f"cannot reach {self.address}: {error!r}") from None
         if response.is_success:
             return response
-        status, said = (
-            response.status_code,
-            f"{self.address} answered {response.status_code}: {error_message(response)}",
-        )
+        status = response.status_code
+        said = f"{self.address} answered {status}: {error_message(response)}"
         if status == 410:
             raise Cancelled
         if status in (502, 503, 504):

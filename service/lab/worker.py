@@ -16,11 +16,10 @@ from celery.exceptions import Reject
 from crossplace.kernels.catalogue import BUILT_IN
 from crossplace.kernels.errors import Refused
 from crossplace.service.check.runner import Cancelled
-from crossplace.service.lab.broker import CALL, JOB_QUEUE, call_queue, part_queue
+from crossplace.service.lab.broker import CALL, JOB_QUEUE, call_queue, host_of, part_queue
 from crossplace.service.lab.consumers import Consumers
+from crossplace.service.lab.host import Host
 from crossplace.service.lab.messages import Answer, Call, JudgeOrder, Offer
-from crossplace.service.lab.places import Host, host_of
-from crossplace.service.lab.tasks import perform
 from crossplace.service.lab.uplink import TurnedAway, Unreachable, Uplink
 from crossplace.service.scheduling.executor import LocalExecutor
 from crossplace.service.scheduling.tasks import Watch
@@ -104,12 +103,12 @@ class Worker:
     def _handle(self, name: str, task_id: str, why_to_stop: Callable[[], str]) -> None:
         """Returning acknowledges the task, and Unreachable makes Celery try it again later."""
         watch = Watch(lambda: self._stopping.is_set() or bool(why_to_stop()), self._reporter(task_id))
-        host = Host(self._machine, BUILT_IN, self._has, partial(self._uplink.call, task_id, watch.cancelled))
+        call = partial(self._uplink.call, task_id, watch.cancelled)
         send = partial(self._uplink.answer, task_id, self._stopping.is_set)
         try:
             try:
                 order = self._uplink.start(task_id, Call) if name == CALL else self._uplink.start(task_id, JudgeOrder)
-                answer = perform(order, host, watch)
+                answer = Host(order, self._machine, BUILT_IN, self._has, call).perform(watch)
                 if not self._stopping.is_set():
                     send(Answer(failure=why) if answer.failure and (why := why_to_stop()) else answer)
             except (TurnedAway, Cancelled, Unreachable):
