@@ -54,14 +54,15 @@ def _compiler() -> tuple[list[str], str]:
 @cache
 def available() -> bool:
     try:
-        _compiled("")
+        compiled("")
     except CannotCompile:
         return False
     return True
 
 
 @cache
-def _compiled(body: str) -> Any:
+def compiled(body: str) -> Any:
+    """Give the C function `run` of the prelude, with this body."""
     try:
         return _compile(body)
     except (OSError, subprocess.CalledProcessError) as error:
@@ -85,7 +86,7 @@ def launch(loop: Loop) -> bool:
     workers = min(cores(), loop.rows)
     blocks = max(workers, loop.rows // _ROWS_IN_A_COLUMN_SUM if loop.sums_columns else 0)
     names = [*(f"{kind} *restrict p{i}" for i, kind in enumerate(loop.types)), "double *constants", "double *failures"]
-    function = _compiled("".join(f"{name} = p[{i}];\n" for i, name in enumerate(names)) + loop.source)
+    function = compiled("".join(f"{name} = p[{i}];\n" for i, name in enumerate(names)) + loop.source)
     arrays = loop.allocate(blocks)
     pointers = (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
 

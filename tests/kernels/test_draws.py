@@ -24,6 +24,12 @@ def test_draws_never_change(fill, dtype):
     assert hashlib.sha256(drawn.astype("<f8").tobytes()).hexdigest()[:16] == PINNED[fill, dtype]
 
 
+@pytest.mark.parametrize(("fill", "dtype"), PINNED, ids=str)
+def test_a_large_draw_is_compiled_and_starts_with_the_same_values(fill, dtype):
+    drawn = fill.draw((2**20,), dtype, 7, "out@cot")[:90_000]
+    assert hashlib.sha256(drawn.astype("<f8").tobytes()).hexdigest()[:16] == PINNED[fill, dtype]
+
+
 def test_the_normal_draw_is_box_and_mullers():
     radius, angle = Fill("uniform", 0, 1).draw((100_000, 2), "float64", 0, "x").T
     want = np.sqrt(-2 * np.log(1 - radius)) * np.sin(np.pi * (angle - 0.5))

@@ -83,5 +83,5 @@ def test_the_quick_figures_are_the_measured_ones(size, at):
 @pytest.mark.parametrize("op", ["softmax", "layer_norm", "gelu"])
 def test_a_compiler_that_fails_later_costs_only_time(both_ways, monkeypatch, op):
     monkeypatch.setattr(cpu, "_compiler", lambda: (["false"], ""))
-    cpu._compiled.cache_clear()
+    cpu.compiled.cache_clear()
     both_ways(op=op)
