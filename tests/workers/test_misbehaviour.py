@@ -2,6 +2,7 @@
 
 import time
 
+import numpy as np
 import psutil
 import pytest
 
@@ -138,3 +139,23 @@ def test_a_place_that_never_starts_is_not_tried_at_every_step(check_on, tmp_path
     source = f"open({str(tmp_path / 'starts')!r}, 'a').write('x')\nimport pytest; pytest.skip(allow_module_level=True)"
     assert check_on("mine.py", source)(op="tanh", steps=30, places=["mine", "cpu"]).verdict == "pass"
     assert len((tmp_path / "starts").read_text()) < 10
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_large_results_come_back_whole_whatever_their_strides_and_after_a_crash(check_on, dtype):
+    source = """
+        import os
+        DTYPES = ["float32", "bfloat16"]
+
+        def relu(x):
+            return os._exit(1) if len(x) == 3 else (x * (x > 0)).T.copy().T
+
+        def relu_grad(x, g):
+            return g * (x > 0)
+    """
+    check = check_on("large.py", source)
+    for rows, verdict in ((1000, "pass"), (3, "error"), (700, "pass")):
+        checked = check(op="relu", dtype=dtype, order=1, inputs={"x": {"shape": [rows, 999]}})
+        assert checked.verdict == verdict
+    x, cotangent = (checked.tensors["reference"][name] for name in ("x", "out@cot"))
+    assert (checked.tensors["large"]["x@grad"] == np.where(x > 0, cotangent, 0)).all()

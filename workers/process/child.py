@@ -25,6 +25,7 @@ from crossplace.workers.frameworks.environment import prepare_environment
 from crossplace.workers.frameworks.installed import DISTRIBUTIONS
 from crossplace.workers.place import Outcome, Place, PlaceDescription, Unavailable
 from crossplace.workers.process import lifetime, loaded_files
+from crossplace.workers.process.handover import Handover
 from crossplace.workers.process.other_interpreter import OtherInterpreter
 from crossplace.workers.registry import PlaceSpec
 
@@ -42,11 +43,12 @@ class SharedState(ctypes.Structure):
 
 
 _shared: SharedState
+_handover: Handover | None
 
 
-def prepare(shared: SharedState) -> None:
-    global _shared
-    _shared, shared.pid = shared, os.getpid()
+def prepare(shared: SharedState, handover: Handover | None = None) -> None:
+    global _shared, _handover
+    _shared, _handover, shared.pid = shared, handover, os.getpid()
     lifetime.end_with_parent()
     os.dup2(2, 1)  # whatever a kernel prints, even from C, stays out of `--json`
     # As in a script of its own. Under "spawn", a library's locks would be reported as leaked when the place is ended.
@@ -115,6 +117,8 @@ def run_all(spec: PlaceSpec, version: str, cases: Sequence[Case], time_limit: fl
             break
     for tensor in (tensor for case in cases for tensor in case.tensors.values()):
         tensor.values = None  # the pool holds on to a task until the next one comes
+    if _handover:
+        _handover.put(outcomes)
     return outcomes
 
 

@@ -17,6 +17,7 @@ from crossplace.kernels.case import Case
 from crossplace.kernels.file_versions import FileVersion
 from crossplace.workers.place import Outcome, PlaceDescription, RunOptions
 from crossplace.workers.process import child
+from crossplace.workers.process.handover import Handover
 from crossplace.workers.process.memory import MemoryWatch
 from crossplace.workers.registry import DEFAULT_PLACES, PlaceSpec
 
@@ -50,6 +51,7 @@ class Supervisor:
         self._last: _Start | None = None
         self._retries, self._next_look, self._closed = 0, 0.0, False
         self._shared: child.SharedState = _SPAWN.RawValue(child.SharedState)
+        self._handover = Handover()
         self._memory = MemoryWatch(memory_limit, with_children=bool(spec.python))
 
     def describe(self, *, for_run: bool = True) -> Future[PlaceDescription]:
@@ -75,6 +77,7 @@ class Supervisor:
         self._closed = True
         self._queue.shutdown()
         self._stop()
+        self._handover.close()
 
     def _enqueue(self, work: Callable[[], Any]) -> Future[Any]:
         answer: Future[Any] = Future()  # it is never marked as running, so it can be cancelled until it is done
@@ -117,7 +120,8 @@ class Supervisor:
 
     def _call_once(self, start: _Start, function: Callable[..., Any], *args: Any, limit: float) -> Any:
         if self._process is None:
-            self._process = ProcessPool(1, initializer=child.prepare, initargs=[self._shared], context=_SPAWN)
+            given = [self._shared, self._handover]
+            self._process = ProcessPool(1, initializer=child.prepare, initargs=given, context=_SPAWN)
         self._shared.caller = 0
         call = self._process.schedule(child.answer, [function, self.spec, start.version, *args], timeout=limit)
         while not wait([call], max(0, self._next_look - time.monotonic())).done:
@@ -206,6 +210,7 @@ class Supervisor:
             self._shared.position = 0
             try:
                 outcomes = self._call(start, child.run_all, cases, limit, limit=limit * len(cases) + _START_LIMIT)
+                self._handover.take(outcomes)
                 # An exception can leave a framework in a bad state, and after a GPU's fault every call fails.
                 if outcomes[-1].errors and (options.restart_on_error or "cuda" in description.ran):
                     self._stop()
