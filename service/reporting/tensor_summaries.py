@@ -5,8 +5,9 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -29,6 +30,7 @@ _AXES = 5  # the longest ones are offered
 _ELEMENTS = 8
 _SAMPLE = 2**20  # elements, past which the histogram is of a sample
 _BAND = 2**16
+_EXPONENT = 0x7FF << 52  # the bits of a float64 that give the power of two below it
 
 
 class HeatMap(BaseModel):
@@ -111,19 +113,18 @@ def summaries_of(case: Case, judged: list[Result], tensors: Mapping[str, Mapping
             if got is not None and got.shape == want.shape and got.dtype.name == dtype
         }
         with np.errstate(all="ignore"):
-            places = {place: _of(Measure(got, want, budget, dtype, gradient), values) for place, got in values.items()}
+            places = {
+                r.place: _of(Measure(values[r.place], want, budget, dtype, gradient), values, r)
+                for r in results
+                if r.place in values
+            }
         found[name] = TensorSummary(shape=list(want.shape), places=places)
     return found
 
 
-def _of(measure: Measure, values: Mapping[str, Array]) -> PlaceSummary:
+def _of(measure: Measure, values: Mapping[str, Array], result: Result) -> PlaceSummary:
     block = [math.ceil(length / _SIDE) for length in measure.want.shape]
-    # A large tensor goes a band of blocks at a time, which stays in the cache.
-    size = measure.want.size
-    rows = block[0] * math.ceil(_BAND * len(measure.want) / size / block[0]) if size > _BAND else 0
-    bands = (_part(measure, (slice(at, at + rows),)) for at in range(0, len(measure.want), rows)) if rows else [measure]
-    figures = [(_blocks(np.asarray(band.ratios), block), band.max_relative_error) for band in bands]
-    pooled = np.concatenate([blocks for blocks, _ in figures]) if rows else figures[0][0]
+    pooled, error = _as_judged(measure, block, result) or _measured(measure, block)
     number = float if measure.dtype.is_float else _whole
     worst = [
         Element(
@@ -135,8 +136,35 @@ def _of(measure: Measure, values: Mapping[str, Array]) -> PlaceSummary:
         )
         for at, ratio in _worst(measure, pooled, block)
     ]
-    error = peak(np.array([error for _, error in figures]))
     return PlaceSummary(max_relative_error=error, heat=_heat(pooled, block), ulps=_ulps(measure), worst=worst)
+
+
+def _measured(measure: Measure, block: list[int]) -> tuple[Array, float]:
+    """Give the largest ratio in each block, and the largest relative error."""
+    if measure.want.size <= _BAND:
+        return _blocks(np.asarray(measure.ratios), block), measure.max_relative_error
+    figures = [(_blocks(band.ratios, block), band.max_relative_error) for band in _bands(measure, block)]
+    return np.concatenate([blocks for blocks, _ in figures]), peak(np.array([error for _, error in figures]))
+
+
+def _as_judged(measure: Measure, block: list[int], result: Result) -> tuple[Array, float] | None:
+    """The same in a few passes, if plain arithmetic gives the result's own ratio, so that nothing special is in it."""
+    if measure.want.size <= _BAND or result.unjudged or result.max_relative_error is None or not measure.dtype.is_float:
+        return None
+
+    def largest(band: Measure) -> Array:
+        ratios = band.got.astype(np.float64)
+        np.divide(np.abs(np.subtract(ratios, band.want, out=ratios), out=ratios), band.budget, out=ratios)
+        return _blocks(ratios, block)
+
+    pooled = np.fmax(np.concatenate([largest(band) for band in _bands(measure, block)]), 0.0)  # 0/0 is an exact match
+    return (pooled, result.max_relative_error) if peak(pooled) == result.budget_ratio < math.inf else None
+
+
+def _bands(measure: Measure, block: list[int]) -> Iterator[Measure]:
+    """A large tensor goes some rows of blocks at a time, which stay in the cache."""
+    rows = block[0] * math.ceil(_BAND * len(measure.want) / measure.want.size / block[0])
+    return (_part(measure, (slice(at, at + rows),)) for at in range(0, len(measure.want), rows))
 
 
 def _part(measure: Measure, at: tuple[slice, ...]) -> Measure:
@@ -152,10 +180,10 @@ def _whole(x: Array) -> float:
 def _blocks(ratios: Array, block: list[int]) -> Array:
     """Take the maximum of each block, so that one bad element in a million still shows."""
     for axis, size in enumerate(block):
-        if size >= ratios.shape[axis] > 1:
-            ratios = ratios.max(axis, keepdims=True)
+        if size > 1 and axis < ratios.ndim - 1 and not ratios.shape[axis] % size:  # Here `reduceat` is slow.
+            ratios = np.fmax.reduce(ratios.reshape(*ratios.shape[:axis], -1, size, *ratios.shape[axis + 1 :]), axis + 1)
         elif size > 1:
-            ratios = np.maximum.reduceat(ratios, range(0, ratios.shape[axis], size), axis)
+            ratios = np.fmax.reduceat(ratios, range(0, ratios.shape[axis], size), axis)
     return ratios
 
 
@@ -163,8 +191,14 @@ def _heat(pooled: Array, block: list[int]) -> list[HeatMap]:
     longest = sorted(range(pooled.ndim), key=lambda axis: (-block[axis], -pooled.shape[axis]))[:_AXES]
     long = sorted(axis for axis in longest if pooled.shape[axis] > 1)
     maps = []
+
+    @cache
+    def over(axes: tuple[int, ...]) -> Array:
+        """The leading axes go first, since that is fastest, and the planes share those steps."""
+        return over(axes[:-1]).max(axes[-1], keepdims=True) if axes else pooled
+
     for axes in [list(pair) for pair in itertools.combinations(long, 2)][::-1] or [long]:
-        plane = pooled.max(tuple(axis for axis in range(pooled.ndim) if axis not in axes))
+        plane = over(others := tuple(axis for axis in range(pooled.ndim) if axis not in axes)).squeeze(others)
         digits = (np.searchsorted(LEVELS, np.atleast_2d(plane)) + ord("0")).astype(np.uint8)
         rows = [row.tobytes().decode() for row in digits]
         maps.append(HeatMap(axes=axes, block=[block[axis] for axis in axes], rows=rows))
@@ -187,7 +221,8 @@ def _worst(measure: Measure, pooled: Array, block: list[int]) -> list[tuple[tupl
 def _largest(values: Array) -> list[tuple[int, ...]]:
     """Give the largest first. Among equals the earliest comes first, as in a result's `worst`."""
     flat = values.ravel()
-    floor = np.partition(flat, -_ELEMENTS)[-_ELEMENTS] if flat.size > _ELEMENTS else -1.0
+    peaks = np.maximum.reduceat(flat, range(0, flat.size, _SIDE**2)) if flat.size > _BAND else flat
+    floor = np.partition(peaks, -_ELEMENTS)[-_ELEMENTS] if flat.size > _ELEMENTS else -1.0
     spots = np.concatenate([np.flatnonzero(flat > floor), np.flatnonzero(flat == floor)[:_ELEMENTS]])
     ranked = spots[np.argsort(-flat[spots], kind="stable")[:_ELEMENTS]]
     return [tuple(map(int, np.unravel_index(spot, values.shape))) for spot in ranked]
@@ -197,13 +232,19 @@ def _ulps(measure: Measure) -> list[int]:
     size = measure.want.size
     # A stride with no factor in common with the shape visits every row and column.
     stride = next(n for n in itertools.count(size // _BAND if size > _SAMPLE else 1) if math.gcd(n, size) == 1)
-    at = np.unravel_index(np.arange(0, size, stride), measure.want.shape) if stride > 1 else (...,)
-    measure = _part(measure, at)  # type: ignore[arg-type]
-    error, want = np.ravel(measure.error), np.ravel(measure.want)
-    if measure.dtype.is_float:
-        form = measure.dtype
-        exponent = np.frexp(np.fmin(np.fmax(np.abs(want), form.smallest_normal), form.largest))[1]
-        error = error / np.ldexp(1.0, exponent - form.bits)
+    arrays = (np.broadcast_to(x, measure.want.shape) for x in (measure.got, measure.want, measure.budget))
+    got, want, budget = (x.flat[::stride] if stride > 1 else x.ravel() for x in arrays)
+    runs = (slice(at, at + _BAND // 2) for at in range(0, got.size, _BAND // 2))
+    counts = [_ulps_up_to(replace(measure, got=got[run], want=want[run], budget=budget[run])) for run in runs]
+    return [more - fewer for fewer, more in itertools.pairwise([0, *map(sum, zip(*counts))])]
+
+
+def _ulps_up_to(measure: Measure) -> list[int]:
+    """Count the elements within each of `ULPS`, and then all."""
+    error = measure.error
+    if (form := measure.dtype).is_float:
+        size = np.fmin(np.fmax(np.abs(measure.want, dtype=np.float64), form.smallest_normal), form.largest)
+        error = error / ((size.view(np.int64) & _EXPONENT).view(np.float64) * 2.0 ** (1 - form.bits))
     if measure.unjudged.any():
-        error = error[~np.ravel(measure.unjudged)]
-    return [int(count) for count in np.bincount(np.searchsorted(ULPS, error), minlength=len(ULPS) + 1)]
+        error = error[~measure.unjudged]
+    return [*(int(np.count_nonzero(error <= end)) for end in ULPS), error.size]

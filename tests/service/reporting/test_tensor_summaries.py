@@ -39,7 +39,7 @@ def test_one_bad_element_in_a_million_shows_along_every_pair_of_axes():
     assert (summary.ulps[0], summary.ulps[-1]) == (999_999, 1)
 
 
-@pytest.mark.parametrize("shape", [(5000,), (70, 130), (3, 3, 2)])
+@pytest.mark.parametrize("shape", [(5000,), (70, 130), (3, 3, 2), (512, 256), (40, 50, 60)])
 def test_the_worst_elements_are_those_of_a_full_sort(shape):
     x = np.ones(shape, np.float32)
     out = x + np.random.default_rng(0).random(shape, np.float32)
