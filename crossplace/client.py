@@ -27,6 +27,7 @@ from crossplace.service.schemas.sweep import SweepReport
 from crossplace.service.schemas.tensors import with_packed_tensors
 
 _POLL_SECONDS = 30.0  # short enough for a proxy in between to keep the request open
+_FIRST_WAIT = 0.05  # A small job then takes one request. Until that is answered, Ctrl-C has no id to cancel.
 _PROGRESS_SECONDS = 0.5
 _RETRY_SECONDS = 0.5
 _TRY_AGAIN = (429, 502, 503)
@@ -71,7 +72,7 @@ class Client:
 
     def check(self, job: Mapping[str, Any] | None = None, /, **fields: Any) -> Report:
         """Post a job and wait until it ends; Ctrl-C cancels it."""
-        report = self.submit(job, **fields)
+        report = self._post_job({**(job or {}), **fields}, _FIRST_WAIT)
         try:
             while report.state in ("queued", "running"):
                 report = self.report(report.id, wait=_POLL_SECONDS)
@@ -82,8 +83,7 @@ class Client:
 
     def submit(self, job: Mapping[str, Any] | None = None, /, **fields: Any) -> Report:
         """Post a job, and return as soon as it is stored."""
-        body = json.dumps(with_packed_tensors({**(job or {}), **fields}), default=_plain)
-        return Report(**self._json("POST", "jobs", body=body))
+        return self._post_job({**(job or {}), **fields}, 0)
 
     def report(self, job_id: str, *, wait: float = 0) -> Report:
         return Report(**self._json("GET", "jobs", job_id, query={"wait": wait}))
@@ -173,6 +173,10 @@ class Client:
 
     def ops(self) -> list[dict[str, Any]]:
         return list(self._json("GET", "ops"))
+
+    def _post_job(self, job: dict[str, Any], wait: float) -> Report:
+        body = json.dumps(with_packed_tensors(job), default=_plain)
+        return Report(**self._json("POST", "jobs", query={"wait": wait}, body=body))
 
     def _listed(self, what: str, labels: Mapping[str, str] | None, filters: dict[str, Any]) -> Iterator[Any]:
         query = filters | {"label": [f"{key}={value}" for key, value in (labels or {}).items()]}

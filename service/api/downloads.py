@@ -6,7 +6,6 @@ import tempfile
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache, partial
-from pathlib import Path
 from typing import IO, Any
 from urllib.parse import quote
 
@@ -26,6 +25,7 @@ from crossplace.service.scheduling.records import plan_posted_job
 from crossplace.service.scheduling.scheduler import Scheduler
 from crossplace.service.scheduling.tasks import keeps_no_tensors
 from crossplace.service.schemas.tensors import npy_bytes
+from crossplace.service.store.blobs import StoredTensor
 from crossplace.workers.place import Outcome
 
 router = APIRouter(prefix="/v1/jobs/{job_id}", tags=["jobs"], responses=runs.PROBLEMS)
@@ -56,22 +56,22 @@ def get_tensor(job_id: RunId, place: str, tensor: str, service: Service) -> Resp
     files = {"/".join(key): source for key, source in _files(service, job_id).items()}
     key = f"{place}/{tensor}"
     if key not in files:
-        was_kept = all(isinstance(source, Path) for source in files.values())
+        was_kept = all(isinstance(source, StoredTensor) for source in files.values())
         raise HTTPException(404, unknown("", "stored tensor", key, files).message + _NOT_KEPT * (not was_kept))
-    if isinstance(source := files[key], Path):
-        return FileResponse(_present(source), media_type=_BYTES, filename=f"{key.replace('/', '-')}.npy")
-    return Response(npy_bytes(source()), media_type=_BYTES, headers=_attachment(quote(f"{key.replace('/', '-')}.npy")))
+    source, name = files[key], f"{key.replace('/', '-')}.npy"
+    if isinstance(source, StoredTensor) and source.start is None:
+        return FileResponse(_present(source).path, media_type=_BYTES, filename=name)
+    return Response(_content(source), media_type=_BYTES, headers=_attachment(name))
 
 
 @router.get("/tensors.npz", **_file_of(_BYTES))
 def get_all_tensors(job_id: RunId, service: Service) -> Response:
     """Every stored tensor, under the key `place/tensor`."""
-    files = {key: _present(each) if isinstance(each, Path) else each for key, each in _files(service, job_id).items()}
+    files = _files(service, job_id)
     packed = tempfile.TemporaryFile()  # noqa: SIM115 - the response closes it
-    with zipfile.ZipFile(packed, "w", strict_timestamps=False) as archive:
+    with zipfile.ZipFile(packed, "w") as archive:
         for key, source in files.items():
-            name = "/".join(map(_path_part, key)) + ".npy"
-            archive.write(source, name) if isinstance(source, Path) else archive.writestr(name, npy_bytes(source()))
+            archive.writestr("/".join(map(_path_part, key)) + ".npy", _content(source))
     return StreamingResponse(_chunks(packed), media_type=_BYTES, headers=_attachment(f"tensors_{job_id}.npz"))
 
 
@@ -89,7 +89,7 @@ def get_pytest(job_id: RunId, service: Service, place: str | None = None, tensor
     return Response(source, media_type="text/x-python", headers=_attachment(f"test_{job_id}.py"))
 
 
-def _files(service: Scheduler, job_id: str) -> Mapping[tuple[str, str], Path | Callable[[], Array]]:
+def _files(service: Scheduler, job_id: str) -> Mapping[tuple[str, str], StoredTensor | Callable[[], Array]]:
     if files := service.store.jobs.tensor_files(job_id) or _recomputable(service, job_id):
         return files
     raise HTTPException(404, f"the job is {runs.stored_job(service, job_id).state}, and has no tensors.")
@@ -118,10 +118,14 @@ def _recomputable(service: Scheduler, job_id: str) -> dict[tuple[str, str], Call
     return {(place, name): partial(one, place, name) for place in names for name in names[place]}
 
 
-def _present(path: Path) -> Path:
-    if not path.exists():
+def _content(source: StoredTensor | Callable[[], Array]) -> bytes:
+    return _present(source).read() if isinstance(source, StoredTensor) else npy_bytes(source())
+
+
+def _present(tensor: StoredTensor) -> StoredTensor:
+    if not tensor.path.exists():
         raise HTTPException(404, "the tensor's file is no longer in the service's data folder: it was pruned.")
-    return path
+    return tensor
 
 
 def _path_part(name: str) -> str:
@@ -136,4 +140,5 @@ def _chunks(file: IO[bytes]) -> Iterator[bytes]:
 
 
 def _attachment(name: str) -> dict[str, str]:
-    return {"Content-Disposition": f'attachment; filename="{name}"'}
+    field = f'filename="{name}"' if quote(name) == name else f"filename*=utf-8''{quote(name)}"
+    return {"Content-Disposition": f"attachment; {field}"}

@@ -1,12 +1,12 @@
-"""Tensors as `.npy` files named by their SHA-256, so that equal ones are kept once."""
+"""Tensors as `.npy` files named by their SHA-256, so that equal ones are kept once. A job's small ones share a file."""
 
 from __future__ import annotations
 
 import hashlib
+import itertools
 import os
 import uuid
 from collections.abc import Collection, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,15 +15,24 @@ from numpy.typing import NDArray
 from crossplace.service.schemas.tensors import npy_bytes
 from crossplace.service.store.disk import Disk
 
-_WRITERS = 8
-_SMALL = (
-    2**24
-)  # bytes; larger tensors go in turn, since each takes a copy in memory and its own look at the disk's room
+_SMALL = 2**16  # bytes; syncing such a tensor to the disk takes longer than writing it
 
 
 class Blob(NamedTuple):
     digest: str
     size: int
+    start: int | None = None  # in a file that it shares
+
+
+class StoredTensor(NamedTuple):
+    path: Path
+    size: int
+    start: int | None
+
+    def read(self) -> bytes:
+        with self.path.open("rb") as file:
+            file.seek(self.start or 0)
+            return file.read(self.size)
 
 
 class Blobs:
@@ -42,9 +51,10 @@ class Blobs:
         return self.put_file(npy_bytes(array))
 
     def put_all(self, arrays: Collection[NDArray[Any]]) -> list[Blob]:
-        """Files that are synced together share their waits for the disk."""
-        with ThreadPoolExecutor(_WRITERS if sum(x.nbytes for x in arrays) < _SMALL else 1) as threads:
-            return list(threads.map(self.put, arrays))
+        small = [npy_bytes(x) for x in arrays if x.nbytes < _SMALL]
+        digest, sizes = self.put_file(b"".join(small)).digest if small else "", list(map(len, small))
+        shared = (Blob(digest, size, end - size) for size, end in zip(sizes, itertools.accumulate(sizes)))
+        return [next(shared) if x.nbytes < _SMALL else self.put(x) for x in arrays]
 
     def put_file(self, content: bytes) -> Blob:
         digest = hashlib.sha256(content).hexdigest()

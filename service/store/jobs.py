@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Engine, select
@@ -14,7 +13,7 @@ from crossplace.service.reporting.tensor_summaries import Summaries, TensorSumma
 from crossplace.service.schemas.listings import JobPage, JobSummary, RunFilter
 from crossplace.service.schemas.report import Report
 from crossplace.service.store import indexing, runs, search, tables
-from crossplace.service.store.blobs import Blobs
+from crossplace.service.store.blobs import Blobs, StoredTensor
 from crossplace.service.store.tables import summaries, tensors
 
 log = logging.getLogger(__name__)
@@ -80,9 +79,9 @@ class JobStore:
         with self._engine.connect() as db:
             return {name: TensorSummary(**body) for name, body in db.execute(query.where(tables.runs.c.id == job_id))}
 
-    def tensor_files(self, job_id: str) -> dict[tuple[str, str], Path]:
-        """Give the path of each tensor, by place and name."""
-        query = select(tensors.c.place, tensors.c.name, tensors.c.digest).join_from(tensors, tables.runs)
+    def tensor_files(self, job_id: str) -> dict[tuple[str, str], StoredTensor]:
+        """By place and name."""
+        query = select(tensors).join_from(tensors, tables.runs).where(tables.runs.c.id == job_id)
         with self._engine.connect() as db:
-            rows = db.execute(query.where(tables.runs.c.id == job_id))
-            return {(place, name): self._blobs.path(digest) for place, name, digest in rows}
+            rows = db.execute(query)
+            return {(r.place, r.name): StoredTensor(self._blobs.path(r.digest), r.size, r.start) for r in rows}

@@ -194,6 +194,7 @@ tensors = Table(
     Column("name", Text, primary_key=True),
     Column("digest", Text, nullable=False),
     Column("size", BigInteger, nullable=False),
+    Column("start", BigInteger),  # in a file that it shares
     Index("ix_tensors_digest", "digest"),
 )
 

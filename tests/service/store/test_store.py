@@ -43,7 +43,7 @@ def test_the_first_ending_stands(store):
     store.runs.put_back("a")
     assert store.runs.start("a") is None
     assert store.jobs.report("a") == done(job, "pass")
-    assert np.load(store.jobs.tensor_files("a")["cpu", "out"]).tolist() == [1, 1]
+    assert np.load(store.jobs.tensor_files("a")["cpu", "out"].path).tolist() == [1, 1]
 
 
 def test_a_key_is_taken_once_for_each_kind(store):
@@ -62,12 +62,12 @@ def test_pruning_spares_failures_and_recent_jobs_longest_and_every_verdict(store
     for value, (job_id, verdict) in enumerate(verdicts.items()):
         array = np.full(1000, 2 if job_id == "new" else value)  # "shares" and "new" have one file
         store.jobs.finish(done(queue(store, job_id), verdict), {"cpu": {"out": array}}, {})
-    size = store.jobs.tensor_files("old")["cpu", "out"].stat().st_size
+    size = store.jobs.tensor_files("old")["cpu", "out"].size
     stray, young = (store.blobs.path(store.blobs.put(np.full(1000, value)).digest) for value in (8.0, 9.0))
     os.utime(stray, (0, 0))
 
     def kept():
-        return [job_id for job_id in verdicts if store.jobs.tensor_files(job_id)["cpu", "out"].exists()]
+        return [job_id for job_id in verdicts if store.jobs.tensor_files(job_id)["cpu", "out"].path.exists()]
 
     assert prune(store, 0, dry_run=True) == (5, 5 * size, size)
     assert (prune(store, 5 * size).files, stray.exists(), kept()) == (1, False, list(verdicts))
