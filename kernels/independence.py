@@ -84,29 +84,22 @@ def _independent(case: Case, of_inputs: dict[str, int]) -> dict[str, int] | None
             {name: _for_a_trial(name, x, Rows(axes, first.runs)) for name, x in case.tensors.items()}
         )
         fewer = few.with_tensors({name: x.sample(name, kept) for name, x in few.tensors.items()})
-        arrays = few.arrays()
-        with np.errstate(all="ignore"):
-            alone = evaluate(fewer.traced.results, fewer.arrays().__getitem__, FLOAT64, CAREFUL)
-            trials = [
-                evaluate(few.traced.results, given.__getitem__, FLOAT64, CAREFUL)
-                for given in (arrays, *(_beside(extreme, few, axes) for extreme in EXTREMES))
-            ]
+        alone = evaluate(fewer.traced.results, fewer.arrays().__getitem__, FLOAT64, CAREFUL)
+        results = {
+            name for name in case.traced.results if name in axes and _grows_by_rows(whole[name], now[name], length)
+        }
+        for given in itertools.chain([few.arrays()], (_beside(extreme, few, axes) for extreme in EXTREMES)):
+            together = evaluate({name: now[name] for name in results}, given.__getitem__, FLOAT64, CAREFUL)
+            if not (results := {name for name in results if _is_alike(alone[name], kept.of(name, together[name]))}):
+                return None
     except (Refused, IndexError):  # An index may name a row that was left out.
         return None
+    return {name: axis for name, axis in axes.items() if name in case.tensors or name in results}
 
-    def is_alike(name: str, together: Mapping[str, Array]) -> bool:
-        want, got = kept.of(name, together[name]), alone[name]
-        # A result is rounded to its dtype, and a sum of another shape may round the other way.
-        return want.shape == got.shape and bool(np.isclose(got, want, rtol=1e-9, atol=0, equal_nan=True).mean() > 0.99)
 
-    results = {
-        name: axes[name]
-        for name in case.traced.results
-        if name in axes
-        and all(is_alike(name, together) for together in trials)
-        and _grows_by_rows(whole[name], now[name], length)
-    }
-    return {name: axis for name, axis in axes.items() if name in case.tensors} | results if results else None
+def _is_alike(got: Array, want: Array) -> bool:
+    """A result is rounded to its dtype, and a sum of another shape may round the other way."""
+    return want.shape == got.shape and bool(np.isclose(got, want, rtol=1e-9, atol=0, equal_nan=True).mean() > 0.99)
 
 
 def _beside(extreme: float, few: Case, axes: Mapping[str, int]) -> dict[str, Array]:

@@ -37,10 +37,10 @@ if TYPE_CHECKING:
     from crossplace.kernels.catalogue import Catalogue
     from crossplace.service.config import Limits
     from crossplace.service.dashboard.job_view import JobView
-    from crossplace.service.schemas.sweep import SweepReport
+    from crossplace.service.schemas.sweep import Progress, SweepReport
     from crossplace.workers.process.pool import Pool
 
-Watcher = Callable[["SweepReport"], None]
+Watcher = Callable[["Progress"], None]
 
 
 class Swept(NamedTuple):
@@ -159,7 +159,7 @@ def _remote(client: Client, request: dict[str, Any], places: list[str], watch: W
 
     def progress(report: SweepReport) -> None:
         ids.add(report.id)
-        watch(report)
+        watch(report.progress)
 
     try:
         report = client.sweep(request | {"places": places} if places else request, progress=progress)
@@ -182,15 +182,15 @@ def _remote(client: Client, request: dict[str, Any], places: list[str], watch: W
 
 @contextmanager
 def _progress_bar() -> Iterator[Watcher]:
+    import rich.progress
     from rich.console import Console
-    from rich.progress import Progress
 
     errors = Console(stderr=True)
-    with Progress(console=errors, transient=True, disable=not errors.is_terminal, redirect_stdout=False) as bar:
+    bar = rich.progress.Progress(console=errors, transient=True, disable=not errors.is_terminal, redirect_stdout=False)
+    with bar:
         task = bar.add_task("starting the places", total=None)
 
-        def watch(report: SweepReport) -> None:
-            done, total, cases = report.progress.done, report.progress.total, report.progress.cases
-            bar.update(task, completed=done, total=total or None, description=f"{cases:,} cases")
+        def watch(so_far: Progress) -> None:
+            bar.update(task, completed=so_far.done, total=so_far.total or None, description=f"{so_far.cases:,} cases")
 
         yield watch

@@ -89,6 +89,10 @@ class SweepParts:
         done = 0 if part.kept else self._dtypes[part.op]
         return replace(so_far, state="done", done=done, findings=findings, faults=faults, cells=cells)
 
+    def progress(self) -> Progress:
+        begun = [report for part in self.in_order if (report := self._reports.get(part.key))]
+        return Progress(done=sum(r.done for r in begun), total=self._dtypes.total(), cases=sum(r.cases for r in begun))
+
     def report(self, state: State = "running") -> SweepReport:
         reports = self._reports.copy()
         begun = [(part, reports[part.key]) for part in self.in_order if part.key in reports]
@@ -102,14 +106,13 @@ class SweepParts:
         ]
         findings, untested = self._findings(reports, state), [u for _, report in newest for u in report.untested]
         skips = sorted((skips for _, report in newest for skips in report.skips), key=lambda skips: -skips.count)
-        done, cases = sum(report.done for _, report in begun), sum(report.cases for _, report in begun)
         verdicts = (*(cell.verdict for cell in cells), *(f.verdict for f in findings if f.place == "service"))
         return SweepReport(
             id=self._id,
             state=state,
             verdict=verdict_of(worst_of(verdicts), untested) if state == "done" else None,
             places=list(self.places),
-            progress=Progress(done=done, total=self._dtypes.total(), cases=cases),
+            progress=self.progress(),
             counts={verdict: sum(report.counts.get(verdict, 0) for _, report in newest) for verdict in VERDICTS},
             findings=self._in_mode(findings),
             skips=self._in_mode(skips),

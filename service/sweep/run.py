@@ -9,7 +9,7 @@ from functools import partial
 
 from crossplace.service.check.run import CheckedJob
 from crossplace.service.check.runner import Cancelled, Runner
-from crossplace.service.schemas.sweep import SweepReport
+from crossplace.service.schemas.sweep import Progress, SweepReport
 from crossplace.service.sweep.findings import name_of
 from crossplace.service.sweep.part_run import run_part
 from crossplace.service.sweep.parts import PartReport, SweepParts
@@ -37,15 +37,14 @@ def run_sweep(
     pool: Places,
     *,
     cancelled: Callable[[], bool] = lambda: False,
-    progress: Callable[[SweepReport], None] | None = None,
+    progress: Callable[[Progress], None] = lambda so_far: None,
 ) -> SweepResult:
     parts, runner = SweepParts(id, plan, pool.describe, pool.defaults), Runner(pool, cancelled)
     evidence: dict[str, CheckedJob] = {}
 
     def note(key: str, report: PartReport) -> None:
         parts.note(key, report)
-        if progress:
-            progress(parts.report())
+        progress(parts.progress())
 
     def result(report: SweepReport) -> SweepResult:
         return SweepResult(report, [evidence[name_of(finding)] for finding in report.findings])
