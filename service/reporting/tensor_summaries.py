@@ -158,7 +158,7 @@ def _as_judged(measure: Measure, block: list[int], result: Result) -> tuple[Arra
         return _blocks(ratios, block)
 
     pooled = np.fmax(np.concatenate([largest(band) for band in _bands(measure, block)]), 0.0)  # 0/0 is an exact match
-    return (pooled, result.max_relative_error) if peak(pooled) == result.budget_ratio < math.inf else None
+    return (pooled, result.max_relative_error) if math.inf > peak(pooled) == result.budget_ratio else None
 
 
 def _bands(measure: Measure, block: list[int]) -> Iterator[Measure]:
