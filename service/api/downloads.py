@@ -69,9 +69,13 @@ def get_all_tensors(job_id: RunId, service: Service) -> Response:
     """Every stored tensor, under the key `place/tensor`."""
     files = _files(service, job_id)
     packed = tempfile.TemporaryFile()  # noqa: SIM115 - the response closes it
-    with zipfile.ZipFile(packed, "w") as archive:
+    with zipfile.ZipFile(packed, "w", strict_timestamps=False) as archive:
         for key, source in files.items():
-            archive.writestr("/".join(map(_path_part, key)) + ".npy", _content(source))
+            name = "/".join(map(_path_part, key)) + ".npy"
+            if isinstance(source, StoredTensor) and source.start is None:
+                archive.write(_present(source).path, name)
+            else:
+                archive.writestr(name, _content(source))
     return StreamingResponse(_chunks(packed), media_type=_BYTES, headers=_attachment(f"tensors_{job_id}.npz"))
 
 

@@ -68,7 +68,7 @@ def lab_routes(lab: LabExecutor) -> APIRouter:
                 dispatch.start(task, worker)
         except NotYet:
             raise HTTPException(503, "this task has lost workers, and must wait its turn.") from None
-        if task.answer.done():
+        if awaited(task_id).answer.done():
             raise HTTPException(410, "the task needs no worker any more.")
         return packed(task.order)
 
@@ -86,18 +86,18 @@ def lab_routes(lab: LabExecutor) -> APIRouter:
     @router.post("/tasks/{task_id}/calls")
     async def call(task_id: str, request: Request) -> Response:
         given, task, call_id = await read(request, Call), awaited(task_id), uuid.uuid4().hex
-        task.replies[call_id] = CALLS.submit(lab.call, task.workers, lambda: task_id not in dispatch.tasks, given)
+        task.replies[call_id] = CALLS.submit(lab.call, task, lambda: task_id not in dispatch.tasks, given)
         return await reply(task_id, call_id)
 
     @router.get("/tasks/{task_id}/calls/{call_id}")
     async def reply(task_id: str, call_id: str) -> Response:
         """Until there is a reply, it sends the worker back here."""
         if (future := awaited(task_id).replies.get(call_id)) is None:
-            raise HTTPException(503, "the reply has been sent already. Make the call again.")
+            return Response(status_code=204)
         waiting = asyncio.wrap_future(future)
         waiting.add_done_callback(asyncio.Future.exception)  # so that the end of a cancelled call is not logged
         if not (await asyncio.wait([waiting], timeout=_POLL_SECONDS))[0]:
-            return Response(status_code=202, headers={"Location": f"calls/{call_id}"})
+            return Response(status_code=202, headers={"Location": f"tasks/{task_id}/calls/{call_id}"})
         awaited(task_id).replies.pop(call_id, None)
         return packed(future.result())
 

@@ -35,6 +35,7 @@ class NotYet(Exception):
 class Pending:
     order: JudgeOrder | Call
     progress: Callable[[PartReport], None] = lambda report: None
+    parent: Pending | None = None  # of a call: the task that judges its cases
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
     answer: Future[Answer] = field(default_factory=Future)
     replies: dict[str, Future[Reply]] = field(default_factory=dict)  # to its worker's calls, until they are fetched
@@ -61,19 +62,21 @@ class Dispatch:
             while not cancelled():
                 if time.monotonic() >= due and (self._sender.is_up or not task.queue):
                     queue, due = route(), time.monotonic() + self._period
-                    if queue is None:
+                    if queue is None and not task.answer.done():
                         return _GIVEN_UP if len(self._roster.lost(task.workers)) >= MAX_LOSSES else None
-                    if queue != task.queue:
+                    if queue and queue != task.queue:
                         self._send(task, queue)
                 if wait([task.answer], 0.2).done:
                     return task.answer.result()
             raise Cancelled
         finally:
-            if len(task.workers) > task.answer.done():
+            is_part = isinstance(task.order, JudgeOrder) and task.order.kind == "sweep"
+            if is_part and task.workers and cancelled():
                 self._sender.revoke(task.id)
-                is_part = isinstance(task.order, JudgeOrder) and task.order.kind == "sweep"
-                wait([task.answer], _GRACE if is_part and cancelled() else 0)
+                wait([task.answer], _GRACE)
             del self.tasks[task.id]
+            if task.workers[1:] if task.answer.done() else task.workers:  # Some may still be working on it.
+                self._sender.revoke(task.id)
 
     def start(self, task: Pending, worker: str) -> None:
         """Note that a worker has been given the task, or end the task if too many were lost with it."""
@@ -87,7 +90,7 @@ class Dispatch:
             return task.finish(_GIVEN_UP)
         # Suspects take turns on a worker, so that the innocent are not given up with the culprit.
         beside = (other for other in self._awaited() if other.suspect and other.workers[-1:] == [worker])
-        if lost and any(type(other.order) is type(task.order) for other in beside):
+        if lost and any(other is not task.parent and other.parent is not task for other in beside):
             raise NotYet
         task.suspect = lost > 0
         if task.workers:

@@ -79,7 +79,7 @@ class LabExecutor:
         self._machine.close()
 
     def describe(self, name: str, cancelled: Callable[[], bool]) -> PlaceDescription:
-        return self.call([], cancelled, Call(place=name, kind="sweep")).about
+        return self.call(None, cancelled, Call(place=name, kind="sweep")).about
 
     def width(self, places: Sequence[str]) -> int:
         """One part more than there are workers, so that none waits for the service between two."""
@@ -97,9 +97,12 @@ class LabExecutor:
             raise Unjudged(answer.failure)
         return TaskResult({name: JobResult(*job) for name, job in answer.jobs.items()}, answer.part)
 
-    def call(self, judges: Sequence[str], cancelled: Callable[[], bool], call: Call) -> Reply:
-        """`judges` are the workers that have started the task which makes this call."""
-        pending = Pending(call)
+    def call(self, parent: Pending | None, dropped: Callable[[], bool], call: Call) -> Reply:
+        pending, judges = Pending(call, parent=parent), parent.workers if parent else []
+
+        def cancelled() -> bool:
+            return dropped() or self._closed.is_set()
+
         answer = self.dispatch.run(pending, partial(self._route_call, call), cancelled)
         if answer is None and (announced := self._announced(call.place)):
             about = dataclasses.replace(self.roster.describe(announced), name=call.place)
@@ -143,7 +146,7 @@ class LabExecutor:
         return not custom.isdisjoint(map(squash, named if isinstance(task, JobTask) else [task.part.op, *named]))
 
     def _perform_here(self, task: Pending, watch: Watch) -> Answer:
-        call, has = partial(self.call, task.workers, watch.cancelled), lambda place: not self._announced(place)
+        call, has = partial(self.call, task, watch.cancelled), lambda place: not self._announced(place)
         return Host(task.order, self._machine, self.full_catalogue, has, call).perform(watch)
 
     def _hear(self, event: dict[str, Any]) -> None:

@@ -32,8 +32,8 @@ class Host:
     catalogue: Catalogue
     has: Callable[[str], bool]
     call: Callable[[Call], Reply]
-    defaults: list[str] = field(init=False)
-    names: list[str] = field(init=False)
+    defaults: list[str] = field(default_factory=list)
+    names: list[str] = field(default_factory=list)
 
     def perform(self, watch: Watch) -> Answer:
         """It raises only if the service turns this worker away."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import secrets
 import socket
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 from urllib.parse import quote
 
@@ -51,17 +52,16 @@ class Uplink:
         _patiently(lambda: self._request("PUT", f"/tasks/{task_id}/answer", pack(answer)), cancelled)
 
     def call(self, task_id: str, cancelled: Callable[[], bool], call: Call) -> Reply:
-        """If its reply is lost on the way, the call is made again."""
-
-        def ask() -> httpx.Response:
-            response = self._request("POST", f"/tasks/{task_id}/calls", pack(call))
-            while response.status_code == 202:
-                if cancelled():
-                    raise Cancelled
-                response = self._request("GET", f"/tasks/{task_id}/{response.headers['Location']}")
-            return response
-
-        return unpack(Reply, bytearray(_patiently(ask, cancelled).content))
+        """204 says that the reply was sent before, and so lost on the way. The call is then made again."""
+        response = None
+        while response is None or response.status_code != 200:
+            if cancelled():
+                raise Cancelled
+            if response is None or response.status_code == 204:
+                response = _patiently(lambda: self._request("POST", f"/tasks/{task_id}/calls", pack(call)), cancelled)
+            else:
+                response = _patiently(partial(self._request, "GET", f"/{response.headers['Location']}"), cancelled)
+        return unpack(Reply, bytearray(response.content))
 
     def _request(
         self, method: str, path: str, body: str | Iterator[bytes] | None = None, timeout: float = 60

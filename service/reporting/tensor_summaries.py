@@ -30,7 +30,7 @@ _AXES = 5  # the longest ones are offered
 _ELEMENTS = 8
 _SAMPLE = 2**20  # elements, past which the histogram is of a sample
 _BAND = 2**16
-_EXPONENT = 0x7FF << 52  # the bits of a float64 that give the power of two below it
+_EXPONENT = 0x7FF << 52  # the bits of a float64 that give the power of two at or below its size
 
 
 class HeatMap(BaseModel):
@@ -148,7 +148,7 @@ def _measured(measure: Measure, block: list[int]) -> tuple[Array, float]:
 
 
 def _as_judged(measure: Measure, block: list[int], result: Result) -> tuple[Array, float] | None:
-    """The same in a few passes, if plain arithmetic gives the result's own ratio, so that nothing special is in it."""
+    """Give what `_measured` would, in fewer passes. None unless plain arithmetic gives the result's own ratio."""
     if measure.want.size <= _BAND or result.unjudged or result.max_relative_error is None or not measure.dtype.is_float:
         return None
 

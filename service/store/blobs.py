@@ -51,10 +51,12 @@ class Blobs:
         return self.put_file(npy_bytes(array))
 
     def put_all(self, arrays: Collection[NDArray[Any]]) -> list[Blob]:
-        small = [npy_bytes(x) for x in arrays if x.nbytes < _SMALL]
-        digest, sizes = self.put_file(b"".join(small)).digest if small else "", list(map(len, small))
-        shared = (Blob(digest, size, end - size) for size, end in zip(sizes, itertools.accumulate(sizes)))
-        return [next(shared) if x.nbytes < _SMALL else self.put(x) for x in arrays]
+        """The small ones lie one after another in one file, equal ones once."""
+        contents = [npy_bytes(x) if x.nbytes < _SMALL else b"" for x in arrays]
+        distinct = dict.fromkeys(filter(None, contents))
+        starts = dict(zip(distinct, itertools.accumulate(map(len, distinct), initial=0)))
+        digest = self.put_file(b"".join(distinct)).digest if distinct else ""
+        return [Blob(digest, len(own), starts[own]) if own else self.put(x) for x, own in zip(arrays, contents)]
 
     def put_file(self, content: bytes) -> Blob:
         digest = hashlib.sha256(content).hexdigest()

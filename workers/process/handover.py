@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import math
+import os
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
@@ -17,6 +18,7 @@ from crossplace.kernels.graph import Shape
 from crossplace.workers.place import Outcome
 
 _LARGE = 2**20  # bytes
+_SPARED = 2**30  # bytes of the disk, which the service's database may be on
 
 
 class _Written(NamedTuple):
@@ -42,6 +44,9 @@ class Handover:
         with suppress(OSError):
             for tensors in (outcome.tensors for outcome in outcomes):
                 for name in [name for name, x in tensors.items() if x.nbytes >= _LARGE]:
+                    disk = os.fstatvfs(self._file.fileno())
+                    if disk.f_bavail * disk.f_frsize < tensors[name].nbytes + _SPARED:
+                        return
                     written = _Written(self._file.seek(0, io.SEEK_END), tensors[name].shape, tensors[name].dtype)
                     rest = np.ravel(tensors[name]).view(np.uint8)
                     while rest.size:  # One call moves 2 GiB at most.
@@ -53,6 +58,8 @@ class Handover:
             for name, written in [(name, x) for name, x in tensors.items() if isinstance(x, _Written)]:
                 self._file.seek(written.start)
                 tensors[name] = np.fromfile(self._file, written.dtype, math.prod(written.shape)).reshape(written.shape)
+
+    def clear(self) -> None:
         if self._file.seek(0, io.SEEK_END):
             self._file.truncate(0)
 

@@ -8,6 +8,7 @@ import signal
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError, Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -51,7 +52,9 @@ class Supervisor:
         self._last: _Start | None = None
         self._retries, self._next_look, self._closed = 0, 0.0, False
         self._shared: child.SharedState = _SPAWN.RawValue(child.SharedState)
-        self._handover = Handover()
+        self._handover: Handover | None = None
+        with suppress(OSError):  # no temporary folder can be written to
+            self._handover = Handover()
         self._memory = MemoryWatch(memory_limit, with_children=bool(spec.python))
 
     def describe(self, *, for_run: bool = True) -> Future[PlaceDescription]:
@@ -77,7 +80,8 @@ class Supervisor:
         self._closed = True
         self._queue.shutdown()
         self._stop()
-        self._handover.close()
+        if self._handover:
+            self._handover.close()
 
     def _enqueue(self, work: Callable[[], Any]) -> Future[Any]:
         answer: Future[Any] = Future()  # it is never marked as running, so it can be cancelled until it is done
@@ -99,6 +103,8 @@ class Supervisor:
         except BaseException as error:
             failure = error
         self._wanted = Future()
+        if self._handover:
+            self._handover.clear()
         if answer.set_running_or_notify_cancel():
             answer.set_exception(failure) if failure else answer.set_result(result)
 
@@ -210,7 +216,8 @@ class Supervisor:
             self._shared.position = 0
             try:
                 outcomes = self._call(start, child.run_all, cases, limit, limit=limit * len(cases) + _START_LIMIT)
-                self._handover.take(outcomes)
+                if self._handover:
+                    self._handover.take(outcomes)
                 # An exception can leave a framework in a bad state, and after a GPU's fault every call fails.
                 if outcomes[-1].errors and (options.restart_on_error or "cuda" in description.ran):
                     self._stop()

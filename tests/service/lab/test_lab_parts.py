@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import httpx
 import pytest
 
 from crossplace.kernels.catalogue import BUILT_IN, built_in
@@ -10,8 +11,9 @@ from crossplace.kernels.generate.planner import Planner
 from crossplace.service.check.plan import plan_job
 from crossplace.service.check.runner import Runner
 from crossplace.service.config import Limits
-from crossplace.service.lab.messages import Reply, unavailable
+from crossplace.service.lab.messages import Call, Reply, unavailable
 from crossplace.service.lab.roster import Roster
+from crossplace.service.lab.uplink import Uplink
 from crossplace.service.schemas.packing import pack, unpack
 from crossplace.service.schemas.parsing import parse_job, parse_sweep
 from crossplace.service.schemas.sent_cases import SentCase
@@ -19,6 +21,7 @@ from crossplace.service.store.store import Store
 from crossplace.service.sweep.part_run import run_part
 from crossplace.service.sweep.parts import Part
 from crossplace.service.sweep.plan import plan_sweep
+from crossplace.workers.place import PlaceDescription
 
 
 def case_of(**job):
@@ -94,3 +97,15 @@ def test_an_op_of_a_library_whose_host_went_away_is_untested(check, monkeypatch)
         monkeypatch.setattr(pool, "submit", lambda _, cases, options: threads.submit(gone.outcomes, len(cases)))
         report, _ = run_part(part, plan, Runner(pool, lambda: False), lambda report: None)
     assert [(each.op, each.reason) for each in report.untested] == [("tanh", "its host has gone")]
+
+
+def test_a_call_is_made_again_if_its_reply_was_lost_but_not_after_a_poll_that_failed():
+    reply = Reply(about=PlaceDescription("board"))
+    waiting = httpx.Response(202, headers={"Location": "tasks/a/calls/b"})
+    script = [waiting, httpx.Response(502), httpx.Response(204), httpx.Response(200, content=b"".join(pack(reply)))]
+    methods, uplink = [], Uplink("http://service", None)
+    uplink._http = httpx.Client(
+        transport=httpx.MockTransport(lambda asked: methods.append(asked.method) or script.pop(0))
+    )
+    assert uplink.call("a", lambda: False, Call(place="board", kind="job")) == reply
+    assert methods == ["POST", "GET", "GET", "POST"]

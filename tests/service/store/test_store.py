@@ -46,6 +46,15 @@ def test_the_first_ending_stands(store):
     assert np.load(store.jobs.tensor_files("a")["cpu", "out"].path).tolist() == [1, 1]
 
 
+def test_small_tensors_share_a_file_and_each_comes_back(store):
+    arrays = {"a": np.arange(5), "large": np.arange(9000.0), "b": np.float32([[1.5]]), "again": np.arange(5)}
+    store.jobs.finish(done(queue(store, "a"), "pass"), {"cpu": arrays}, {})
+    stored = {name: tensor for (_, name), tensor in store.jobs.tensor_files("a").items()}
+    for name, array in arrays.items():
+        np.testing.assert_array_equal(np.load(io.BytesIO(stored[name].read())), array, strict=True)
+    assert (len(list(store.blobs.files())), stored["again"]) == (2, stored["a"])
+
+
 def test_a_key_is_taken_once_for_each_kind(store):
     def add(number):
         report = Report(id=str(number), state="queued", op="tanh", dtype="float32", order=1)
