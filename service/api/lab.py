@@ -15,6 +15,7 @@ from pydantic import BaseModel, ValidationError
 
 from crossplace.kernels.errors import Refused
 from crossplace.service.api.dependencies import read_body
+from crossplace.service.check.runner import Cancelled
 from crossplace.service.config import Limits
 from crossplace.service.lab.dispatch import NotYet, Pending
 from crossplace.service.lab.executor import LabExecutor
@@ -99,6 +100,8 @@ def lab_routes(lab: LabExecutor) -> APIRouter:
         if not (await asyncio.wait([waiting], timeout=_POLL_SECONDS))[0]:
             return Response(status_code=202, headers={"Location": f"tasks/{task_id}/calls/{call_id}"})
         awaited(task_id).replies.pop(call_id, None)
+        if isinstance(future.exception(), Cancelled):
+            raise HTTPException(503, "the service is stopping.")
         return packed(future.result())
 
     return router
