@@ -72,7 +72,8 @@ def plan_of(op, shapes, **fields):
     inputs = {slot: {"shape": shape} for slot, shape in shapes.items()}
     return plan_job(
         Job(op=op, inputs=inputs, attrs=ATTRS.get(op, {}), **fields),
-        Limits(max_elements=2**30, max_total_elements=2**32),
+        # The estimate of memory allows for explaining a warning, and these jobs pass.
+        Limits(max_elements=2**30, max_total_elements=2**32, max_memory=2**36),
         ["cpu"],
     )
 
