@@ -293,7 +293,7 @@ def peak_memory(op, shapes):
 
     plan = plan_of(op, shapes, places=["cpu"])
     size = 4 * sum(node.size for node in (*plan.case.traced.arguments.values(), *plan.case.traced.results.values()))
-    command = [sys.executable, "-m", "crossplace", "check", "-"]
+    command = [sys.executable, "-m", "crossplace", "check", "-", "--limit", "max_memory=64GiB"]
     with psutil.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True) as process:
         process.stdin.write(plan.job.model_dump_json(exclude_defaults=True))
         process.stdin.close()
