@@ -13,7 +13,8 @@ from crossplace.kernels.case import Case, Tensor
 from crossplace.kernels.dtypes import FLOAT64
 from crossplace.kernels.emulate import CAREFUL, evaluate
 from crossplace.kernels.errors import Refused
-from crossplace.kernels.graph import Array, Node, Shape, ancestors
+from crossplace.kernels.graph import Array, Shape
+from crossplace.kernels.growth import Growth
 from crossplace.kernels.random import Fill
 from crossplace.kernels.rows import Rows
 
@@ -66,6 +67,8 @@ def _independent(case: Case, of_inputs: dict[str, int]) -> dict[str, int] | None
             {name: dataclasses.replace(x, shape=first.shape(name, x.shape)) for name, x in case.tensors.items()}
         )
         whole, now = case.traced.arguments | case.traced.results, few.traced.arguments | few.traced.results
+        if whole.keys() != now.keys():  # Each row has a result of its own.
+            return None
         changes = {
             name: [at for at, (a, b) in enumerate(zip(x.shape, now[name].shape)) if a != b] for name, x in whole.items()
         }
@@ -84,10 +87,11 @@ def _independent(case: Case, of_inputs: dict[str, int]) -> dict[str, int] | None
             {name: _for_a_trial(name, x, Rows(axes, first.runs)) for name, x in case.tensors.items()}
         )
         fewer = few.with_tensors({name: x.sample(name, kept) for name, x in few.tensors.items()})
+        if any(node.shape != fewer.tensors[name].shape for name, node in fewer.traced.arguments.items()):
+            return None  # A cotangent no longer fits its result.
         alone = evaluate(fewer.traced.results, fewer.arrays().__getitem__, FLOAT64, CAREFUL)
-        results = {
-            name for name in case.traced.results if name in axes and _grows_by_rows(whole[name], now[name], length)
-        }
+        growth = Growth(TRIED, length)
+        results = {name for name in case.traced.results if name in axes and growth.gives(now[name], whole[name])}
         for given in itertools.chain([few.arrays()], (_beside(extreme, few, axes) for extreme in EXTREMES)):
             together = evaluate({name: now[name] for name in results}, given.__getitem__, FLOAT64, CAREFUL)
             if not (results := {name for name in results if _is_alike(alone[name], kept.of(name, together[name]))}):
@@ -110,12 +114,6 @@ def _beside(extreme: float, few: Case, axes: Mapping[str, int]) -> dict[str, Arr
             arrays[name] = arrays[name].astype(np.float64)
             np.moveaxis(arrays[name], axes[name], 0)[LEFT_OUT] = extreme
     return arrays
-
-
-def _grows_by_rows(whole: Node, tried: Node, length: int) -> bool:
-    """A step of any other size, such as a shift by more rows than a trial has, may reach across rows."""
-    sizes = {node.size for node in ancestors([tried])}
-    return all(node.size in sizes or node.size * TRIED / length in sizes for node in ancestors([whole]))
 
 
 def _for_a_trial(name: str, x: Tensor, rows: Rows) -> Tensor:

@@ -124,3 +124,27 @@ def test_what_cannot_fit_is_refused_with_what_would(job, why):
 )
 def test_rows_that_share_a_figure_of_the_whole_tensor_are_not_sampled(op, attrs):
     assert planned(op=op, attrs=attrs, inputs={"x": {"shape": [8000, 64]}}, sample=True).case.rows is None
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        {"op": "triu", "attrs": {"diagonal": -2000}},
+        {"op": "tril", "attrs": {"diagonal": 200}},
+        {"op": "slice", "attrs": {"axes": [0, 1], "starts": [1, 1], "ends": [4, 4]}, "order": 1},
+    ],
+    ids=lambda job: job["op"],
+)
+def test_no_axis_is_taken_along_which_far_rows_are_treated_otherwise_than_the_first(job):
+    assert planned(inputs={"x": {"shape": [4000, 300]}}, sample=True, **job).case.rows is None
+
+
+@pytest.mark.parametrize("op", ["unbind", "unstack"])
+def test_a_job_with_a_result_for_each_row_is_sampled_along_another_axis(op):
+    assert planned(op=op, inputs={"x": {"shape": [40, 30]}}, sample=True).case.rows.axes["x"] == 1
+
+
+def test_rows_that_are_read_at_a_label_are_sampled():
+    inputs = {"logits": {"shape": [400, 30]}, "label": {"shape": [400, 1], "fill": "integers", "high": 30}}
+    rows = planned(op="softmax_with_cross_entropy", inputs=inputs, order=1, sample=True).case.rows
+    assert rows.axes == dict.fromkeys(["logits", "label", "out", "out@cot", "logits@grad"], 0)
