@@ -141,8 +141,10 @@ def _local(places: list[str], limits: Limits, dtype: str | None) -> Iterator[Run
 
         def run(job: dict[str, Any]) -> JobOutput:
             checked = run_check(_on(pool.given, _in_dtype(dtype, job, pool.catalogue.find)), pool, limits)
-            report, tensors = checked.report(), checked.result.tensors
-            return JobOutput(report, lambda: local_view(report.id, checked), lambda name: tensors["reference"][name])
+            report, result = checked.report(), checked.result
+            return JobOutput(
+                report, lambda: local_view(report.id, checked), lambda name: result.tensors["reference"][name]
+            )
 
         yield run
 

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
+from crossplace.kernels.blocks import LARGE
+from crossplace.kernels.caching import cached_property
 from crossplace.kernels.case import Case
 from crossplace.kernels.graph import Array
 from crossplace.service.check.plan import Plan
@@ -17,6 +20,7 @@ from crossplace.service.comparator import baselines
 from crossplace.service.comparator.confirmation import Prober
 from crossplace.service.comparator.determinism import is_repeat, with_differences, worst_of_each
 from crossplace.service.comparator.errors import gap
+from crossplace.service.comparator.in_blocks import Maps, PassedInBlocks, passed_in_blocks
 from crossplace.service.comparator.oracle import Oracle
 from crossplace.service.comparator.self_reference import SelfReference
 from crossplace.service.comparator.verdicts import Judge
@@ -30,10 +34,16 @@ Tensors = dict[str, dict[str, Array]]  # by place, then by name
 class CheckResult:
     results: list[Result]
     diffs: list[Diff]
-    tensors: Tensors  # with the places "reference", which also holds the inputs, and "budget"
+    compared: Callable[[], Tensors] = dict
     drift: list[Drift] = field(default_factory=list)
     # Of a job with steps, `tensors` are those of its worst. These are of each result's own, by step and result.
     at_steps: dict[tuple[int | None, str], Tensors] = field(default_factory=dict)
+    maps: Maps = field(default_factory=dict)  # of a case that passed in blocks
+
+    @cached_property
+    def tensors(self) -> Tensors:
+        """With the places "reference", which also holds the inputs, and "budget". Blocks leave these to be computed."""
+        return self.compared()
 
     @property
     def verdict(self) -> Verdict:
@@ -43,7 +53,7 @@ class CheckResult:
 def check_case(plan: Plan, case: Case, places: list[str], runner: Runner) -> CheckResult:
     oracle = Oracle(case)
     # A large reference waits for the places: it uses every core anyway, and their peaks of memory should not meet.
-    meanwhile = oracle.prepare if max(node.size for node in case.traced.nodes) < 2**24 else tuple
+    meanwhile = oracle.prepare if max(node.size for node in case.traced.nodes) < LARGE else tuple
     runs = {place: [outcome] for place, outcome in runner.run_on_places(places, case, plan.after, meanwhile).items()}
 
     def repeats_on(place: str) -> Iterator[Outcome]:
@@ -58,7 +68,10 @@ def check_case(plan: Plan, case: Case, places: list[str], runner: Runner) -> Che
             runs[place][0].fail(
                 min((k for name, k in case.traced.order_of.items() if name not in given), default=0), message
             )
-    return judge_runs(Judge(oracle, plan.criteria), runs, runner, repeats)
+    needs_whole = plan.criteria.rule or plan.criteria.against != "reference" or plan.job.steps > 1
+    firsts = {place: outcomes[0] for place, outcomes in runs.items()}
+    passed = None if needs_whole or plan.job.keep_tensors else passed_in_blocks(oracle, firsts)
+    return judge_runs(Judge(passed or oracle, plan.criteria), runs, runner, repeats)
 
 
 def check_sample(plan: Plan, places: list[str], runner: Runner) -> CheckResult:
@@ -132,7 +145,11 @@ def judge_runs(
         every_run = itertools.chain(found, (repeats or {}).get(place, ()))
         results += results_of(judge, place, every_run, runner, None if place == against else other)
 
-    return CheckResult(results, _diffs(judge, outcomes), compared_tensors(judge.oracle, outcomes))
+    oracle, diffs = judge.oracle, _diffs(judge, outcomes)
+    if isinstance(oracle, PassedInBlocks) and worst_of(result.verdict for result in results) == "pass":
+        maps = {name: own for name, own in oracle.maps.items() if name not in judge.criteria.ignored}
+        return CheckResult(results, diffs, partial(compared_tensors, oracle, outcomes), maps=maps)
+    return CheckResult(results, diffs, compared_tensors(oracle, outcomes).copy)
 
 
 def compared_tensors(own: Oracle, outcomes: Mapping[str, Outcome]) -> Tensors:

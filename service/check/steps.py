@@ -43,7 +43,7 @@ def check_steps(plan: Plan, places: Sequence[str], runner: Runner) -> CheckResul
         state = _carried(plan.carry, expected, case)
         free_runs.advance(case, running, expected)
     assert shown is not None
-    return CheckResult(results, shown[1].diffs, shown[1].tensors, list(free_runs.drift.values()), at_steps)
+    return CheckResult(results, shown[1].diffs, shown[1].compared, list(free_runs.drift.values()), at_steps)
 
 
 def _only(name: str, tensors: Tensors) -> Tensors:

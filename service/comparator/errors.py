@@ -15,6 +15,8 @@ from crossplace.kernels.graph import Array
 from crossplace.service.comparator.criteria import FixedRule
 from crossplace.service.schemas.report import Worst
 
+_RUN = 2**16  # elements, whose temporaries stay in the cache
+
 
 class ErrorStats(NamedTuple):
     """The fields of a result that measure its error."""
@@ -31,6 +33,11 @@ class ErrorStats(NamedTuple):
 
 def peak(x: Array) -> float:
     return float(x.max()) if x.size else 0.0
+
+
+def moved(index: list[int], axis: int, start: int) -> list[int]:
+    """Give an element's index in its tensor, from that in a block which starts there along this axis."""
+    return [at + start * (each == axis) for each, at in enumerate(index)]
 
 
 def paddle_scale(want: Array, dtype: DType) -> Array:
@@ -61,10 +68,14 @@ def relative(error: Array, want: Array, dtype: DType) -> Array:
 
 def gap(got: Array, want: Array, dtype: DType) -> tuple[float, float]:
     """The largest relative and absolute error."""
+    found = [(0.0, 0.0)]
     with np.errstate(all="ignore"):
-        want = want.astype(np.float64) if dtype.is_float or want.dtype == bool else want
-        error = distance(got, want, dtype)
-        return peak(relative(error, want, dtype)), peak(error)
+        for ours, theirs in zip(*(np.array_split(x.reshape(-1), x.size // _RUN + 1) for x in (got, want))):
+            theirs = theirs.astype(np.float64) if dtype.is_float or theirs.dtype == bool else theirs
+            error = distance(ours, theirs, dtype)
+            found.append((peak(relative(error, theirs, dtype)), peak(error)))
+    by_share, by_size = np.max(found, 0).tolist()
+    return by_share, by_size
 
 
 @dataclass(frozen=True, eq=False)

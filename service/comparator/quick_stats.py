@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,17 +14,38 @@ from crossplace.kernels.dtypes import DType
 from crossplace.kernels.fusion.lazy import lazy, realize
 from crossplace.kernels.fusion.schedule import fused, pays
 from crossplace.kernels.graph import Array
-from crossplace.service.comparator.errors import ErrorStats, paddle_scale
+from crossplace.service.comparator.errors import ErrorStats, moved, paddle_scale
 from crossplace.service.schemas.report import Worst
 
 _ROW = 4096
 _LEAST_ENERGY = 1e-200  # Below this, the squares of the errors may have underflowed.
 
 
+class Totals(NamedTuple):
+    """What a tensor's figures follow from."""
+
+    peaks: Sequence[float]  # as `_elementwise` gives them
+    sums: Sequence[float]  # as `_pairs` does
+    worst: Worst
+
+    @property
+    def stats(self) -> ErrorStats | None:
+        """None if anything in the tensor is not finite."""
+        (ratio, error, relative, zero_ratio, budget), (error_energy, overlap, energy) = self.peaks, self.sums
+        if not math.isfinite(error + budget + error_energy + energy):
+            return None
+        if (zero_ratio or error) and energy < _LEAST_ENERGY:
+            return None
+        norm_error, gain = (math.sqrt(error_energy / energy), 1 + overlap / energy) if energy else (0.0, None)
+        return ErrorStats(ratio, error, relative, norm_error, gain, 0 < zero_ratio <= 1, self.worst)
+
+
 def quick_stats(got: Array, expected: Expected, dtype: DType, xp: ModuleType = np) -> ErrorStats | None:
     """None if the tensor is empty or anything in it is not finite. Use it under np.errstate(all="ignore")."""
-    if not got.size:
-        return None
+    return totals_of(got, expected, dtype, xp).stats if got.size else None
+
+
+def totals_of(got: Array, expected: Expected, dtype: DType, xp: ModuleType = np) -> Totals:
     flat = [x.reshape(-1) for x in (xp.asarray(got.astype(np.float32) if got.dtype.kind == "V" else got), *expected)]
     if pays(got.size, xp):
         rows = _by_row(flat, dtype, xp)
@@ -33,14 +54,18 @@ def quick_stats(got: Array, expected: Expected, dtype: DType, xp: ModuleType = n
     else:
         (at, *_), peaks = zip(*map(_peak, _elementwise(flat, dtype)))
         sums = [float(a @ b) for a, b in _pairs(flat)]
-    (ratio, error, relative, zero_ratio, budget), (error_energy, overlap, energy) = peaks, sums
-    if not math.isfinite(error + budget + error_energy + energy) or ((zero_ratio or error) and energy < _LEAST_ENERGY):
-        return None
     got_at, want_at, budget_at = (float(x[at]) for x in flat)
     index = [int(i) for i in np.unravel_index(at, got.shape)]
-    worst = Worst(index=index, got=got_at, want=want_at, budget=budget_at)
-    norm_error, gain = (math.sqrt(error_energy / energy), 1 + overlap / energy) if energy else (0.0, None)
-    return ErrorStats(ratio, error, relative, norm_error, gain, 0 < zero_ratio <= 1, worst)
+    return Totals(peaks, sums, Worst(index=index, got=got_at, want=want_at, budget=budget_at))
+
+
+def joined_totals(by_start: Mapping[int, Totals], axis: int) -> Totals:
+    """Give a tensor's from those of its blocks along an axis."""
+    peaks, sums, _ = zip(*by_start.values())
+    indices = {start: moved(part.worst.index, axis, start) for start, part in by_start.items()}
+    start = min(by_start, key=lambda start: (-by_start[start].peaks[0], indices[start]))
+    worst = by_start[start].worst.model_copy(update={"index": indices[start]})
+    return Totals(np.max(peaks, 0).tolist(), np.sum(sums, 0).tolist(), worst)
 
 
 def _peak(x: Array) -> tuple[int, float]:

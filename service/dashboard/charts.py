@@ -8,7 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from crossplace.service.reporting.tensor_summaries import LEVELS, ULPS, HeatMap
+from crossplace.service.comparator.error_map import ULPS
+from crossplace.service.reporting.tensor_summaries import LEVELS, HeatMap
 
 HEAT_LEGEND = ["exact", *(f"≤ {level:,g}" for level in LEVELS[1:-1]), "more", "not finite"]
 FIRST_LEVEL_OVER = LEVELS.index(1.0) + 1

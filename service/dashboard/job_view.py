@@ -10,10 +10,11 @@ from functools import cached_property
 import numpy as np
 
 from crossplace.kernels.dtypes import DType
+from crossplace.service.comparator.error_map import Element
 from crossplace.service.comparator.errors import Measure
 from crossplace.service.dashboard import charts
 from crossplace.service.reporting.cells import grouped, severity_and_ratio
-from crossplace.service.reporting.tensor_summaries import Element, PlaceSummary, Summaries
+from crossplace.service.reporting.tensor_summaries import PlaceSummary, Summaries
 from crossplace.service.reporting.text import digits
 from crossplace.service.schemas.parsing import parse_stored
 from crossplace.service.schemas.report import Drift, Report, Result, lacks_jvps

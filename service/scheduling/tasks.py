@@ -74,8 +74,8 @@ def execute_task(task: Task, watch: Watch, places: Places, limits: Limits) -> Ta
 def _execute_job(task: JobTask, watch: Watch, places: Places, limits: Limits) -> TaskResult:
     with likely_to_recur():
         checked = run_check(parse_stored(task.body), places, limits, cancelled=watch.cancelled)
-    report, kept = checked.report(task.id), checked.result.tensors
-    tensors = {} if keeps_no_tensors(checked.plan, report) else kept
+    report = checked.report(task.id)
+    tensors = {} if keeps_no_tensors(checked.plan, report) else checked.result.tensors
     return TaskResult({task.id: JobResult(report, tensors, summarise(checked))})
 
 

@@ -102,7 +102,7 @@ class Findings:
             job = example_job(op, Combination(combination.dtype))
         job |= {"order": result.order} | self.options(result.place)
         details = {"trigger": "", "smallest": "", "job": job}
-        self.add_result(op.name, dtype, result, 1, details, Trigger(), CheckResult([result], [], {}))
+        self.add_result(op.name, dtype, result, 1, details, Trigger(), CheckResult([result], []))
 
     def add_real_size(self, dtype: str, result: Result, job: dict[str, Any], checked: CheckedJob) -> None:
         details: dict[str, Any] = {
