@@ -120,16 +120,24 @@ def _summary(maps: Mapping[str, ErrorMap], shape: Shape) -> TensorSummary:
 def _heat(pooled: Array, block: list[int]) -> list[HeatMap]:
     longest = sorted(range(pooled.ndim), key=lambda axis: (-block[axis], -pooled.shape[axis]))[:_AXES]
     long = sorted(axis for axis in longest if pooled.shape[axis] > 1)
-    maps = []
+    maps, levels = [], _levels(pooled)
 
     @cache
     def over(axes: tuple[int, ...]) -> Array:
         """The leading axes go first, since that is fastest, and the planes share those steps."""
-        return over(axes[:-1]).max(axes[-1], keepdims=True) if axes else pooled
+        return over(axes[:-1]).max(axes[-1], keepdims=True) if axes else levels
 
     for axes in [list(pair) for pair in itertools.combinations(long, 2)][::-1] or [long]:
         plane = over(others := tuple(axis for axis in range(pooled.ndim) if axis not in axes)).squeeze(others)
-        digits = (np.searchsorted(LEVELS, np.atleast_2d(plane)) + ord("0")).astype(np.uint8)
+        digits = np.atleast_2d(plane + np.uint8(ord("0")))
         rows = [row.tobytes().decode() for row in digits]
         maps.append(HeatMap(axes=axes, block=[block[axis] for axis in axes], rows=rows))
     return maps
+
+
+def _levels(ratios: Array) -> Array:
+    """Give each one's place in `LEVELS`. Most tensors reach only the first few, so this beats a search."""
+    levels = np.zeros(ratios.shape, np.uint8)
+    for end in LEVELS[: np.searchsorted(LEVELS, ratios.max())]:
+        levels += ratios > end
+    return levels
