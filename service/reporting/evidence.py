@@ -25,7 +25,7 @@ from crossplace.service.reporting.cells import (
 )
 from crossplace.service.schemas.job import Job
 from crossplace.service.schemas.listings import RunKind
-from crossplace.service.schemas.report import Report, Verdict
+from crossplace.service.schemas.report import Report, Result, Verdict
 from crossplace.service.schemas.sweep import Cell, Finding, SweepReport
 from crossplace.workers.place import WARNINGS
 
@@ -165,8 +165,14 @@ def _job_records(report: Report) -> list[CellRecord]:
     for cell in job_cells(report):
         tensors = {result.tensor: what_it_shows(result) for result in results[cell.place, cell.order]}
         cases = _own_case(cell, report.case)
+        if all(map(_is_empty, results[cell.place, cell.order])):  # Its own case has passed, but no value was judged.
+            cell.blind = sum(cell.counts.values())
         records.append(_record(cell, report, kind="job", job_id=report.id, cases=cases, tensors=tensors))
     return records
+
+
+def _is_empty(result: Result) -> bool:
+    return result.verdict == "pass" and result.judged is not None and result.worst is None
 
 
 def _record(cell: Cell, report: Report | SweepReport, **fields: object) -> CellRecord:

@@ -4,11 +4,14 @@ import uuid
 
 import pytest
 
+from crossplace.service.check.run import run_check
+from crossplace.service.config import Limits
 from crossplace.service.dashboard.history import History
 from crossplace.service.reporting.evidence import CellRecord
 from crossplace.service.reporting.regressions import compare
 from crossplace.service.schemas.listings import CellFilter
 from crossplace.service.schemas.report import Report, Result, worst_of
+from crossplace.workers.process.pool import Pool
 
 PASS, FAIL = {"verdict": "pass"}, {"verdict": "fail"}
 
@@ -90,3 +93,17 @@ def test_the_same_file_under_another_label_is_not_the_last_good_version(store):
 def test_a_blind_cell_of_an_earlier_version_has_not_passed():
     where = {"op": "add", "place": "npu", "dtype": "float32", "order": 0, "kind": "job", "run_id": "a"}
     assert CellRecord(**where, verdict="pass", counts={"pass": 1}, blind=1, superseded=True).state == "blind"
+
+
+def test_a_job_with_no_elements_clears_its_own_failure_and_is_not_green(store):
+    def judged(shape):
+        with Pool() as pool:
+            job = {"op": "add", "order": 0, "inputs": {name: {"shape": shape} for name in "xy"}, "places": ["cpu"]}
+            (result,) = run_check(job, pool, Limits()).result.results
+        return result.model_dump(exclude={"place", "order", "tensor", "ran"})
+
+    check(store, "1", "empty", out={"verdict": "error"})
+    check(store, "2", "empty", out=judged([0, 3]))
+    assert state(store) == "blind"
+    check(store, "2", "small", out=judged([2, 3]))
+    assert state(store) == "pass"
