@@ -12,7 +12,8 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -244,13 +245,13 @@ def comparing():
 
 
 @contextmanager
-def serving():
+def serving(*flags):
     """Give a client of a new service, and its folder."""
     from crossplace import Client
 
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "crossplace", "serve", "--port", "0", "--place", Path(folder, "spoilt.py")]
-        command[-1].write_text(SPOILT)
+        Path(folder, "spoilt.py").write_text(SPOILT)
+        command = [sys.executable, "-m", "crossplace", "serve", "--port", "0", "--place", "spoilt.py", *flags]
         with subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE, text=True) as service:
             try:
                 url = next(line for line in service.stderr if "listening on" in line).split()[-1]
@@ -288,24 +289,18 @@ def cold():
 
 
 def peak_memory(op, shapes):
-    """Give the peak memory of `crossplace check` and its place, over the bytes of the inputs and results."""
+    """Give the peak memory of a new service and its places over one job, and the bytes of the inputs and results."""
     import psutil
 
     plan = plan_of(op, shapes, places=["cpu"])
     size = 4 * sum(node.size for node in (*plan.case.traced.arguments.values(), *plan.case.traced.results.values()))
-    command = [sys.executable, "-m", "crossplace", "check", "-", "--limit", "max_memory=64GiB"]
-    with psutil.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True) as process:
-        process.stdin.write(plan.job.model_dump_json(exclude_defaults=True))
-        process.stdin.close()
-        peak, start = 0, time.perf_counter()
-        while process.poll() is None:
-            try:
-                peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children(recursive=True)]))
-            except psutil.NoSuchProcess:
-                continue
-            time.sleep(0.002)
-    assert process.returncode == 0
-    return peak, size, time.perf_counter() - start
+    with serving("--limit", "max_memory=64GiB") as (client, _), ThreadPoolExecutor(1) as poster:
+        report, peak = poster.submit(client.check, plan.job.model_dump(mode="json", exclude_defaults=True)), 0
+        while not wait([report], 0.002).done:
+            with suppress(psutil.NoSuchProcess):
+                peak = max(peak, sum(each.memory_info().rss for each in psutil.Process().children(recursive=True)))
+    assert report.result().verdict == "pass"
+    return peak, size
 
 
 def memory_shapes(op, rows):
@@ -314,7 +309,7 @@ def memory_shapes(op, rows):
 
 def memory():
     for op in ("gelu", "layer_norm"):
-        peak, size, _ = peak_memory(op, memory_shapes(op, 8192))
+        peak, size = peak_memory(op, memory_shapes(op, 8192))
         what = f"peak memory of {op}, 64M elements | inputs and results"
         print(f"{what:<62}{peak / 2**20:>9.0f} MiB{size / 2**20:>9.0f} MiB{peak / size:>9.3g}   1.5", flush=True)
 
@@ -330,7 +325,7 @@ def growth():
         works = [partial(verdicts, case, FormulaPlace().run(case)) for case in cases]
         show(f"{op} with ten times the rows | as above", *seconds(*works), "10")
     for op in ("gelu", "layer_norm"):
-        (big, *_), (small, *_) = (peak_memory(op, memory_shapes(op, rows)) for rows in (16000, 1600))
+        (big, _), (small, _) = (peak_memory(op, memory_shapes(op, rows)) for rows in (16000, 1600))
         what = f"peak memory of {op}, 131M elements | 13M"
         print(f"{what:<62}{big / 2**20:>9.0f} MiB{small / 2**20:>9.0f} MiB{big / small:>9.3g}   10", flush=True)
 
