@@ -1,4 +1,4 @@
-"""Cutting a large case into blocks of independent rows, so that no step of it is held whole."""
+"""Cutting a large case into blocks of rows, so that none of its steps is held whole."""
 
 from __future__ import annotations
 
@@ -6,50 +6,98 @@ import itertools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
-from crossplace.kernels.case import Case, Tensor
-from crossplace.kernels.graph import Array, Node
-from crossplace.kernels.independence import independent_axes, row_size
+from crossplace.kernels.case import Case
+from crossplace.kernels.graph import LITERAL, Array, Node
+from crossplace.kernels.row_axes import RowAxes, needed_by, row_axes
 
-LARGE = 2**24  # elements of a result, from which blocks pay
+WORTH_CUTTING = 2**24  # elements of a result
 _BLOCK = 2**22  # elements; a block's loops are recorded anew, which a smaller one would not repay
 
 
 @dataclass(frozen=True)
 class Block:
-    """These rows of the results in `names`."""
+    """Some of the rows of some results. Its graph is the case's own with smaller shapes, so it has the same steps."""
 
-    names: frozenset[str]
-    axes: Mapping[str, int]  # A tensor that has none goes whole.
-    rows: slice
+    case: Case
+    axes: RowAxes  # of the steps of its results; empty if they go whole
+    names: tuple[str, ...]
+    rows: range
+    of_rows: int
 
-    def of(self, name: str, tensor: Array) -> Array:
+    def axis_of(self, name: str) -> int | None:
+        return self.axes.get(self.case.traced.results[name])
+
+    def of_result(self, name: str, tensor: Array) -> Array:
         """Give a view."""
-        return tensor[(slice(None),) * self.axes[name] + (self.rows,)] if name in self.axes else tensor[...]
+        return self._part(tensor, self.axis_of(name))
 
-    def case_of(self, whole: Case) -> Case:
-        return whole.with_tensors({name: Tensor.of(self.of(name, x)) for name, x in whole.arrays().items()})
+    def argument(self, name: str) -> Array:
+        return self._part(self.case.tensors[name].array(), self.axes.get(self.case.traced.arguments[name]))
 
-    def wanted(self, results: Mapping[str, Node]) -> dict[str, Node]:
-        return {name: node for name, node in results.items() if name in self.names}
+    @property
+    def results(self) -> dict[str, Node]:
+        copies: dict[Node, Node] = {}
+        for node in sorted(self.axes, key=lambda node: node.number):
+            copies[node] = self._copy(node, tuple(copies[arg] for arg in needed_by(node)))
+        nodes = self.case.traced.results
+        return {name: copies.get(nodes[name], nodes[name]) for name in self.names}
+
+    def _part(self, tensor: Array, axis: int | None) -> Array:
+        if axis is None:
+            return tensor[...]
+        run = tensor.shape[axis] // self.of_rows
+        return tensor[(slice(None),) * axis + (slice(self.rows.start * run, self.rows.stop * run),)]
+
+    def _copy(self, node: Node, args: tuple[Node, ...]) -> Node:
+        shape, params = node.shape, dict(node.params)
+        if (axis := self.axes[node]) is not None:
+            length = shape[axis] // self.of_rows * len(self.rows)
+            shape = (*shape[:axis], length, *shape[axis + 1 :])
+            if "shape" in params:
+                params["shape"] = shape
+            if spans := params.get("spans"):
+                params["spans"] = (*spans[:axis], range(length), *spans[axis + 1 :])
+            if node.primitive is LITERAL:
+                params["value"] = self._part(params["value"], axis)
+        copy = Node(node.primitive, args, shape, node.element_type, params)
+        copy.wide = node.wide
+        return copy
 
 
-def blocks_of(case: Case, multiple: Callable[[int], int] = lambda length: 1) -> list[Block]:
-    """Give none for a small case, or if the rows of its largest result depend on each other.
+def blocks_of(case: Case, tile_length: Callable[[int], int] = lambda rows: 1) -> list[Block]:
+    """Give none for a small case, or if its largest result has no rows that are computed apart.
 
-    Each has a `multiple` of rows, and the last also takes what is over. The results that depend on every row, such as
-    a weight's gradient, come first, as one block of the whole.
+    A block has whole tiles of rows, and the last also takes what is over. The results that depend on every row, such
+    as a weight's gradient, come first, as one block of the whole.
     """
     results = case.traced.results
-    largest = max(results, key=lambda name: results[name].size)
-    if results[largest].size < LARGE or case.program.opaque:
-        return []
-    if (axes := next((axes for axes in independent_axes(case) if largest in axes), None)) is None:
-        return []
-    nodes, length = case.traced.arguments | results, results[largest].shape[axes[largest]]
-    row = max(row_size(nodes[name].shape, axis) for name, axis in axes.items())
-    rows = multiple(length) * math.ceil(_BLOCK / (row * multiple(length)))
-    spans = itertools.pairwise([0, *range(rows, length - rows + 1, rows), length])
-    by_rows = frozenset(results.keys() & axes.keys())
-    whole = [Block(others, {}, slice(0, length))] if (others := frozenset(results) - by_rows) else []
-    return [*whole, *(Block(by_rows, axes, slice(*span)) for span in spans)]
+    largest = max(results.values(), key=lambda node: node.size)
+    for axis, length in enumerate(largest.shape if largest.size >= WORTH_CUTTING else ()):
+        tile = tile_length(length)
+        rows = max(2, tile * math.ceil(_BLOCK * length / largest.size / tile))  # One alone would not be broadcast.
+        if length >= 2 * rows and (axes := _cheap_axes(largest, axis, {})):
+            axes, cut = _with_others(results, length, axes)
+            block = partial(Block, case, of_rows=length)
+            whole = tuple(name for name in results if name not in cut)
+            spans = itertools.pairwise([0, *range(rows, length - rows + 1, rows), length])
+            return [block({}, whole, range(length))] * bool(whole) + [block(axes, cut, range(*span)) for span in spans]
+    return []
+
+
+def _with_others(results: Mapping[str, Node], length: int, axes: RowAxes) -> tuple[RowAxes, tuple[str, ...]]:
+    """Add each result that has the same rows, and give their names."""
+    names = []
+    for name, node in results.items():
+        tried = (_cheap_axes(node, axis, axes) for axis, n in enumerate(node.shape) if n == length)
+        if found := next(filter(None, tried), None):
+            axes = found
+            names.append(name)
+    return axes, tuple(names)
+
+
+def _cheap_axes(result: Node, axis: int, known: RowAxes) -> RowAxes | None:
+    """A step that goes whole is computed again for each block, so it must be small."""
+    found = row_axes(result, axis, known)
+    return found if found and all(node.size <= _BLOCK for node, at in found.items() if at is None) else None

@@ -1,4 +1,4 @@
-"""Whether a graph is that of a few rows, grown. If so, what a trial shows of the few holds for them all."""
+"""Whether a graph is that of a few rows, grown. If it is not, a trial of the few says nothing of it."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from crossplace.kernels.graph import LITERAL, Array, Node
 from crossplace.kernels.primitives.annotations import CUSTOM_VJP
 from crossplace.kernels.primitives.casts import GATHERED
 from crossplace.kernels.primitives.indexing import PICK, PUT, SCATTER, TAKE
+from crossplace.kernels.row_axes import needed_by
 
 _INDEXING = (TAKE, SCATTER, PICK, PUT, GATHERED)  # The last argument of each is its index.
 
@@ -20,8 +21,8 @@ class Growth:
     few: int  # rows
     many: int
 
-    def gives(self, small: Node, large: Node) -> bool:
-        """Whether they have the same steps and constants. With a mask that turns false at some far row, they do not."""
+    def is_grown(self, small: Node, large: Node) -> bool:
+        """Whether they have the same steps and constants, and no step joins rows. A mask of positions differs."""
         waiting, seen = [(small, large, False)], set()
         while waiting:
             small, large, in_index = waiting.pop()
@@ -42,6 +43,8 @@ class Growth:
     def _is_same_step(self, small: Node, large: Node) -> bool:
         if small.primitive is not large.primitive or len(small.args) != len(large.args):
             return False
+        if any(_axes_grown(a, b) > _axes_grown(small, large) for a, b in zip(needed_by(small), large.args)):
+            return False
         # Each trace makes a rule anew, and the steps that it makes are compared themselves.
         params = (() if node.primitive is CUSTOM_VJP else tuple(node.params.values()) for node in (small, large))
         return self._scales(small.shape, large.shape) and self._scales(*params)
@@ -51,7 +54,7 @@ class Growth:
         a, b = np.asarray(small.params["value"]), np.asarray(large.params["value"])
         if a.shape == b.shape:
             return _equal(a, b) or (is_offset and not a.ndim and self._scales(a.item(), b.item()))
-        if not self._scales(a.shape, b.shape) or not _equal(a, b[tuple(map(slice, a.shape))]):
+        if not self._scales(a.shape, b.shape) or not (is_offset or _equal(a, b[tuple(map(slice, a.shape))])):
             return False
         grown = [axis for axis in range(a.ndim) if a.shape[axis] != b.shape[axis]]
         rows = ((axis, np.diff(b, axis=axis) if is_offset else b) for axis in grown)
@@ -64,6 +67,10 @@ class Growth:
         if isinstance(small, tuple) and isinstance(large, tuple):
             return len(small) == len(large) and all(map(self._scales, small, large))
         return bool(small == large) or (isinstance(small, int) and small * self.many == large * self.few)
+
+
+def _axes_grown(small: Node, large: Node) -> int:
+    return sum(few != many for few, many in zip(small.shape, large.shape))
 
 
 def _is_linear(node: Node) -> bool:

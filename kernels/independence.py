@@ -91,7 +91,7 @@ def _independent(case: Case, of_inputs: dict[str, int]) -> dict[str, int] | None
             return None  # A cotangent no longer fits its result.
         alone = evaluate(fewer.traced.results, fewer.arrays().__getitem__, FLOAT64, CAREFUL)
         growth = Growth(TRIED, length)
-        results = {name for name in case.traced.results if name in axes and growth.gives(now[name], whole[name])}
+        results = {name for name in case.traced.results if name in axes and growth.is_grown(now[name], whole[name])}
         for given in itertools.chain([few.arrays()], (_beside(extreme, few, axes) for extreme in EXTREMES)):
             together = evaluate({name: now[name] for name in results}, given.__getitem__, FLOAT64, CAREFUL)
             if not (results := {name for name in results if _is_alike(alone[name], kept.of(name, together[name]))}):
@@ -102,8 +102,9 @@ def _independent(case: Case, of_inputs: dict[str, int]) -> dict[str, int] | None
 
 
 def _is_alike(got: Array, want: Array) -> bool:
-    """A result is rounded to its dtype, and a sum of another shape may round the other way."""
-    return want.shape == got.shape and bool(np.isclose(got, want, rtol=1e-9, atol=0, equal_nan=True).mean() > 0.99)
+    """A sum of another shape differs in its last bits, which count for more where its terms cancel."""
+    noise = 1e-12 * np.abs(want[np.isfinite(want)].astype(np.float64)).max(initial=0)
+    return want.shape == got.shape and bool(np.allclose(got, want, rtol=1e-6, atol=noise, equal_nan=True))
 
 
 def _beside(extreme: float, few: Case, axes: Mapping[str, int]) -> dict[str, Array]:

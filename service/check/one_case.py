@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from crossplace.kernels.blocks import LARGE
+from crossplace.kernels.blocks import WORTH_CUTTING
 from crossplace.kernels.caching import cached_property
 from crossplace.kernels.case import Case
 from crossplace.kernels.graph import Array
@@ -53,7 +53,7 @@ class CheckResult:
 def check_case(plan: Plan, case: Case, places: list[str], runner: Runner) -> CheckResult:
     oracle = Oracle(case)
     # A large reference waits for the places: it uses every core anyway, and their peaks of memory should not meet.
-    meanwhile = oracle.prepare if max(node.size for node in case.traced.nodes) < LARGE else tuple
+    meanwhile = oracle.prepare if max(node.size for node in case.traced.nodes) < WORTH_CUTTING else tuple
     runs = {place: [outcome] for place, outcome in runner.run_on_places(places, case, plan.after, meanwhile).items()}
 
     def repeats_on(place: str) -> Iterator[Outcome]:
@@ -149,7 +149,8 @@ def judge_runs(
     if isinstance(oracle, PassedInBlocks) and worst_of(result.verdict for result in results) == "pass":
         maps = {name: own for name, own in oracle.maps.items() if name not in judge.criteria.ignored}
         return CheckResult(results, diffs, partial(compared_tensors, oracle, outcomes), maps=maps)
-    return CheckResult(results, diffs, compared_tensors(oracle, outcomes).copy)
+    tensors = compared_tensors(oracle, outcomes)  # now, so that the oracle's other references can be freed
+    return CheckResult(results, diffs, lambda: tensors)
 
 
 def compared_tensors(own: Oracle, outcomes: Mapping[str, Outcome]) -> Tensors:

@@ -1,6 +1,6 @@
 """Judging a large case a block at a time, so that its whole reference is never held.
 
-Blocks only ever find that everything passes. Anything else is left to the whole reference.
+If any block does not pass, the case is judged again by the whole reference.
 """
 
 from __future__ import annotations
@@ -73,7 +73,7 @@ def passed_in_blocks(oracle: Oracle, outcomes: Mapping[str, Outcome]) -> PassedI
     if not all(judged.values()) or not (blocks := blocks_of(case, tile_length)) or oracle.has_nan:
         return None
     with np.errstate(all="ignore"):
-        passes = all(_passes(case, block, judged) for block in blocks)
+        passes = all(_passes(block, judged) for block in blocks)
     return PassedInBlocks(case, judged) if passes else None
 
 
@@ -82,21 +82,23 @@ def _is_plain(oracle: Oracle, name: str) -> bool:
     return oracle.case.traced.results[name].size > 0 and not (oracle.case.is_coded(name) or oracle.strict(name).narrow)
 
 
-def _passes(case: Case, block: Block, judged: Mapping[str, Mapping[str, _Judged]]) -> bool:
+def _passes(block: Block, judged: Mapping[str, Mapping[str, _Judged]]) -> bool:
     """Add this block's figures, and say whether they pass."""
-    for name, expected in _references(block, block.case_of(case)):
-        values, dtype = {place: block.of(name, each.got) for place, each in judged[name].items()}, case.dtype_of(name)
+    for name, expected in _references(block):
+        values = {place: block.of_result(name, each.got) for place, each in judged[name].items()}
+        dtype = block.case.dtype_of(name)
         for place, each in judged[name].items():
             totals = totals_of(values[place], expected, dtype)
             if (stats := totals.stats) is None or stats.budget_ratio > 1:
                 return False
-            each.axis, start = block.axes.get(name), block.rows.start
+            each.axis, start = block.axis_of(name), block.rows.start
             each.totals[start] = totals
             each.maps[start] = error_map(Measure(values[place], *expected, dtype), values, stats, each.got.shape)
     return True
 
 
-def _references(block: Block, case: Case) -> Iterator[tuple[str, Expected]]:
-    for precision, results in case.by_precision().items():
-        if wanted := block.wanted(results):
-            yield from reference(wanted, case.arrays().__getitem__, strict(precision)).items()
+def _references(block: Block) -> Iterator[tuple[str, Expected]]:
+    results = block.results
+    for precision, alike in block.case.by_precision().items():
+        if wanted := {name: node for name, node in results.items() if name in alike}:
+            yield from reference(wanted, block.argument, strict(precision)).items()

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from crossplace.kernels.blocks import blocks_of
+from crossplace.kernels.blocks import Block, blocks_of
 from crossplace.kernels.case import Case
 from crossplace.kernels.dtypes import DTYPES, cast
 from crossplace.kernels.emulate import CAREFUL, Arithmetic, evaluate
-from crossplace.kernels.graph import Array, Node
+from crossplace.kernels.graph import Array
 from crossplace.kernels.layouts import lay_out
 from crossplace.workers.place import Outcome, Place
 
@@ -27,21 +27,22 @@ class FormulaPlace(Place):
     def run(self, case: Case) -> Outcome:
         case = case.sample  # A formula has no offsets that only the real size would show.
         # Another arithmetic may scale by the largest element of a whole tensor.
-        if self.arithmetic is not CAREFUL or not (blocks := blocks_of(case)):
-            return self._computed(case, case.traced.results)
-        tensors = {name: np.empty(x.shape, case.dtype_of(name).numpy) for name, x in case.traced.results.items()}
-        for block in blocks:
-            part = block.case_of(case)
-            for name, values in self._computed(part, block.wanted(part.traced.results)).tensors.items():
-                block.of(name, tensors[name])[...] = values
-        return Outcome(tensors)
+        if self.arithmetic is CAREFUL and (blocks := blocks_of(case)):
+            return _in_blocks(case, blocks)
 
-    def _computed(self, case: Case, results: Mapping[str, Node]) -> Outcome:
         def argument(name: str) -> Array:
             tensor = case.tensors[name]
             return tensor.array() if tensor.layout == "contiguous" else lay_out(tensor.array(), tensor.layout)
 
-        return stored(case, evaluate(results, argument, case.widest, self.arithmetic))
+        return stored(case, evaluate(case.traced.results, argument, case.widest, self.arithmetic))
+
+
+def _in_blocks(case: Case, blocks: list[Block]) -> Outcome:
+    tensors = {name: np.empty(node.shape, case.dtype_of(name).numpy) for name, node in case.traced.results.items()}
+    for block in blocks:
+        for name, value in evaluate(block.results, block.argument, case.widest, CAREFUL).items():
+            block.of_result(name, tensors[name])[...] = cast(value, case.dtype_of(name))
+    return Outcome(tensors)
 
 
 def stored(case: Case, results: Mapping[str, Array]) -> Outcome:

@@ -6,6 +6,7 @@ import pytest
 from crossplace import Refused
 from crossplace.kernels.case import Tensor
 from crossplace.kernels.dtypes import FLOAT16
+from crossplace.kernels.independence import independent_axes
 from crossplace.kernels.random import Fill
 from crossplace.kernels.rows import Rows
 from crossplace.service.check import sampled_results, sampling
@@ -148,3 +149,23 @@ def test_rows_that_are_read_at_a_label_are_sampled():
     inputs = {"logits": {"shape": [400, 30]}, "label": {"shape": [400, 1], "fill": "integers", "high": 30}}
     rows = planned(op="softmax_with_cross_entropy", inputs=inputs, order=1, sample=True).case.rows
     assert rows.axes == dict.fromkeys(["logits", "label", "out", "out@cot", "logits@grad"], 0)
+
+
+def test_an_inner_axis_of_rows_that_are_read_at_a_label_is_sampled():
+    inputs = {"logits": {"shape": [2, 400, 30]}, "label": {"shape": [2, 400, 1], "fill": "integers", "high": 30}}
+    assert planned(op="softmax_with_cross_entropy", inputs=inputs, sample=True).case.rows.axes["out"] == 1
+
+
+@pytest.mark.parametrize("first_labels", [7, -100])
+def test_a_gradient_that_is_divided_by_the_count_of_labels_has_no_independent_rows(first_labels):
+    inputs = {"self": {"shape": [50, 400]}, "target": {"data": [first_labels] * 10 + [3] * 40, "dtype": "int64"}}
+    assert list(independent_axes(planned(op="aten.nll_loss", inputs=inputs).case)) == []
+
+
+def test_rows_are_not_independent_though_only_one_element_of_each_depends_on_the_others():
+    program = [
+        {"op": "cumsum", "in": ["t"], "attrs": {"axis": 0}, "out": ["sums"]},
+        {"op": "concat", "in": ["x", "sums"], "attrs": {"axis": 1}, "out": ["y"]},
+    ]
+    inputs = {"x": {"shape": [50, 400]}, "t": {"shape": [50, 1]}}
+    assert planned(program=program, inputs=inputs, fetch=["y"], sample=True).case.rows is None

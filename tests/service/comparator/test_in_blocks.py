@@ -29,7 +29,7 @@ JOBS = {
 @pytest.fixture
 def in_blocks(monkeypatch):
     def lower(block=1000):
-        monkeypatch.setattr(blocks, "LARGE", 4000)
+        monkeypatch.setattr(blocks, "WORTH_CUTTING", 4000)
         monkeypatch.setattr(blocks, "_BLOCK", block)
         monkeypatch.setattr(oracle, "_LARGE", 4000)
 
@@ -85,6 +85,14 @@ def test_a_kernel_that_ignores_a_far_diagonal_fails(check, in_blocks):
     assert result.verdict == "fail"
 
 
+def test_a_mean_is_over_every_row_and_not_a_blocks(check, in_blocks):
+    in_blocks()
+    job = {"op": "mean", "inputs": {"x": X, "out@cot": np.float32(1)}}
+    for count, verdict in ((X.size, "pass"), (1000, "fail")):
+        given = {"out": X.mean(), "x@grad": np.full_like(X, 1 / count)}
+        assert check.recorded(given, **job)["x@grad"].verdict == verdict
+
+
 def test_the_place_cpu_computes_the_same_in_blocks(in_blocks):
     in_blocks()
     case = case_of({"op": "multiply", "inputs": {"x": ROWS, "y": ROW}})
@@ -98,7 +106,7 @@ def test_the_place_cpu_computes_the_same_in_blocks(in_blocks):
 
 def test_the_whole_reference_is_never_held(check, in_blocks, monkeypatch):
     in_blocks(block=2**14)
-    monkeypatch.setattr("crossplace.service.check.one_case.LARGE", 0)
+    monkeypatch.setattr("crossplace.service.check.one_case.WORTH_CUTTING", 0)
     tracemalloc.start()
     try:
         assert check(op="tanh", inputs={"x": {"shape": [2**21]}}, places=["cpu"]).verdict == "pass"
