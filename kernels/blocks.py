@@ -21,10 +21,10 @@ class Block:
     """Some of the rows of some results. Its graph is the case's own with smaller shapes, so it has the same steps."""
 
     case: Case
-    axes: RowAxes  # of the steps of its results; empty if they go whole
+    axes: RowAxes  # of each step behind its results; empty in the block of the whole
     names: tuple[str, ...]
     rows: range
-    of_rows: int
+    total_rows: int
 
     def axis_of(self, name: str) -> int | None:
         return self.axes.get(self.case.traced.results[name])
@@ -47,13 +47,13 @@ class Block:
     def _part(self, tensor: Array, axis: int | None) -> Array:
         if axis is None:
             return tensor[...]
-        run = tensor.shape[axis] // self.of_rows
+        run = tensor.shape[axis] // self.total_rows
         return tensor[(slice(None),) * axis + (slice(self.rows.start * run, self.rows.stop * run),)]
 
     def _copy(self, node: Node, args: tuple[Node, ...]) -> Node:
         shape, params = node.shape, dict(node.params)
         if (axis := self.axes[node]) is not None:
-            length = shape[axis] // self.of_rows * len(self.rows)
+            length = shape[axis] // self.total_rows * len(self.rows)
             shape = (*shape[:axis], length, *shape[axis + 1 :])
             if "shape" in params:
                 params["shape"] = shape
@@ -76,10 +76,13 @@ def blocks_of(case: Case, tile_length: Callable[[int], int] = lambda rows: 1) ->
     largest = max(results.values(), key=lambda node: node.size)
     for axis, length in enumerate(largest.shape if largest.size >= WORTH_CUTTING else ()):
         tile = tile_length(length)
-        rows = max(2, tile * math.ceil(_BLOCK * length / largest.size / tile))  # One alone would not be broadcast.
+        # In a block of one row nothing is broadcast, so no error would count as shared.
+        rows = max(2, tile * math.ceil(_BLOCK * length / largest.size / tile))
         if length >= 2 * rows and (axes := _cheap_axes(largest, axis, {})):
             axes, cut = _with_others(results, length, axes)
-            block = partial(Block, case, of_rows=length)
+            if _is_broadcast_elsewhere(case.traced.nodes, axes):
+                continue
+            block = partial(Block, case, total_rows=length)
             whole = tuple(name for name in results if name not in cut)
             spans = itertools.pairwise([0, *range(rows, length - rows + 1, rows), length])
             return [block({}, whole, range(length))] * bool(whole) + [block(axes, cut, range(*span)) for span in spans]
@@ -101,3 +104,14 @@ def _cheap_axes(result: Node, axis: int, known: RowAxes) -> RowAxes | None:
     """A step that goes whole is computed again for each block, so it must be small."""
     found = row_axes(result, axis, known)
     return found if found and all(node.size <= _BLOCK for node, at in found.items() if at is None) else None
+
+
+def _is_broadcast_elsewhere(nodes: list[Node], axes: RowAxes) -> bool:
+    """A budget follows only the first few errors that are broadcast, and a step outside the blocks could be one."""
+    following = {node for node in axes if node.args and not node.is_constant}
+    for node in (node for node in nodes if node not in axes):
+        if args := [arg for arg in node.args if arg in following]:
+            if any(arg.size < node.size for arg in args):
+                return True
+            following.add(node)
+    return False

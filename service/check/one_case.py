@@ -147,7 +147,12 @@ def judge_runs(
 
     oracle, diffs = judge.oracle, _diffs(judge, outcomes)
     if isinstance(oracle, PassedInBlocks) and worst_of(result.verdict for result in results) == "pass":
-        maps = {name: own for name, own in oracle.maps.items() if name not in judge.criteria.ignored}
+        judged = {(result.tensor, result.place) for result in results if result.verdict != "skipped"}
+        maps = {
+            name: {place: each for place, each in own.items() if (name, place) in judged}
+            for name, own in oracle.maps.items()
+            if name not in judge.criteria.ignored
+        }
         return CheckResult(results, diffs, partial(compared_tensors, oracle, outcomes), maps=maps)
     tensors = compared_tensors(oracle, outcomes)  # now, so that the oracle's other references can be freed
     return CheckResult(results, diffs, lambda: tensors)

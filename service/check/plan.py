@@ -98,6 +98,8 @@ def _plan(job: Job, limits: Limits, known: Iterable[str], catalogue: Catalogue) 
     program = _program(job, resolved, tensors, each_step, limits)
     program = _with_fewer_gradients(job, resolved, program, limits)
     traced = trace(program, limits.max_graph_size)
+    if not traced.results:
+        raise Refused("inputs", "they give no result, so nothing would be checked")
     check_cost(traced, limits, job.steps * job.repeat)
     stated = _stated_cotangents(resolved, traced)
     unstated = {name for name in traced.arguments if name not in stated and ("@" in name or not _gives_inputs(job))}

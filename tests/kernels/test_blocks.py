@@ -1,4 +1,4 @@
-"""Wherever rows are proved to be computed apart, a block of them has the whole's values and budgets."""
+"""A block of rows that are computed apart has the whole's values, and away from ties its budgets."""
 
 import numpy as np
 import pytest

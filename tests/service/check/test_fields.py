@@ -159,3 +159,8 @@ def test_a_diagnosis_comes_with_the_code_of_each_pattern(check):
     out = check.recorded({"out": np.where(x > 32, 0, x * x)}, op="square", inputs={"x": x}, order=0)["out"]
     assert [pattern.code for pattern in out.patterns] == ["zeros", "tail"]
     assert out.diagnosis == "the wrong elements are zero; only the tail is wrong: from index 32 of 40 on axis 0"
+
+
+def test_a_job_that_gives_no_result_is_refused(check):
+    with pytest.raises(Refused, match="no result"):
+        check(op="aten.unbind", attrs={"dim": 0}, inputs={"self": {"shape": [0, 3]}})

@@ -93,6 +93,21 @@ def test_a_mean_is_over_every_row_and_not_a_blocks(check, in_blocks):
         assert check.recorded(given, **job)["x@grad"].verdict == verdict
 
 
+def test_an_error_that_another_result_broadcasts_first_still_cancels(check, in_blocks):
+    """A budget follows only four broadcast errors, and this is the fifth in `y`, but the first in the program."""
+    steps = [("add", "w big", "far"), ("subtract", "far big", "s"), ("multiply", "x s", "xs"), ("sum", "xs", "loss")]
+    for at, op in enumerate(["tanh", "exp", "sigmoid", "erf"]):
+        steps += [(op, "w", op), ("add", f"{f'y{at - 1}' if at else 'x'} {op}", f"y{at}")]
+    steps += [("add", "y3 s", "more"), ("subtract", "more s", "y")]
+    program = [{"op": op, "in": names.split(), "out": [out]} for op, names, out in steps]
+    job = {"program": program, "fetch": ["loss", "y"], "order": 0}
+    job["inputs"] = {"x": X, "w": SCALE, "big": np.float32([1e4])}
+    given = check(**job, places=["cpu"]).tensors["cpu"]
+    given["y"][100, 3] += 3e-3
+    in_blocks()
+    assert check.recorded(given, **job)["y"].verdict == "fail"
+
+
 def test_the_place_cpu_computes_the_same_in_blocks(in_blocks):
     in_blocks()
     case = case_of({"op": "multiply", "inputs": {"x": ROWS, "y": ROW}})
