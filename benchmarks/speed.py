@@ -51,6 +51,10 @@ def matmul_grad(x, y, g, alpha):
     return g @ y.T * alpha, x.T @ g * alpha
 """
 ATTRS = {"conv2d": {"paddings": [1, 1]}}
+# The estimate of memory allows for explaining a warning, and these jobs pass.
+LIMITS = {"max_elements": 2**30, "max_total_elements": 2**32, "max_memory": 2**36}
+ROOMY = [f"--limit={name}={value}" for name, value in LIMITS.items()]
+SEEDS = itertools.count()
 
 
 def once(work):
@@ -71,12 +75,7 @@ def show(what, ours, theirs, target):
 
 def plan_of(op, shapes, **fields):
     inputs = {slot: {"shape": shape} for slot, shape in shapes.items()}
-    return plan_job(
-        Job(op=op, inputs=inputs, attrs=ATTRS.get(op, {}), **fields),
-        # The estimate of memory allows for explaining a warning, and these jobs pass.
-        Limits(max_elements=2**30, max_total_elements=2**32, max_memory=2**36),
-        ["cpu"],
-    )
+    return plan_job(Job(op=op, inputs=inputs, attrs=ATTRS.get(op, {}), **fields), Limits(**LIMITS), ["cpu"])
 
 
 def check_to_third_order(pool, op, shapes):
@@ -149,18 +148,19 @@ def by_hand(function, args):
         torch.testing.assert_close(ours.double(), theirs, rtol=1e-2, atol=1e-2)
 
 
-def whole_jobs():
+def post(client, op, shapes, place="torch", fails=False, **fields):
     """From the post to the answer, with a new seed each time, so that nothing is stored already."""
+    inputs = {slot: {"shape": shape} for slot, shape in shapes.items()}
+    job = {"op": op, "inputs": inputs, "attrs": ATTRS.get(op, {}), "order": 1, "places": [place]} | fields
+    # PyTorch's filter gradient is one long serial sum, which warns at some seeds.
+    assert client.check(job, seed=next(SEEDS)).verdict in (["fail"] if fails else ["pass", "warn"])
+
+
+def whole_jobs():
     import torch
 
     with serving() as (client, folder):
-        seeds = itertools.count()
-
-        def posted(op, shapes, place="torch", fails=False, **fields):
-            inputs = {slot: {"shape": shape} for slot, shape in shapes.items()}
-            job = {"op": op, "inputs": inputs, "attrs": ATTRS.get(op, {}), "order": 1, "places": [place]} | fields
-            # PyTorch's filter gradient is one long serial sum, which warns at some seeds.
-            assert client.check(job, seed=next(seeds)).verdict in (["fail"] if fails else ["pass", "warn"])
+        posted = partial(post, client)
 
         def drawn_and_by_hand(op, shapes):
             by_hand(in_pytorch()[op], [torch.rand(shape, requires_grad=True) for shape in shapes.values()])
@@ -169,7 +169,7 @@ def whole_jobs():
             times = seconds(partial(posted, op, shapes), partial(drawn_and_by_hand, op, shapes), runs=7)
             show(f"a whole {op} job over HTTP | by hand", *times, "1.3")
         stored = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
-        print(f"those {next(seeds)} jobs stored {stored / 2**20:,.1f} MiB")
+        print(f"those jobs stored {stored / 2**20:,.1f} MiB")
 
         small = {"x": [2, 3, 7, 9]}
         (ours,) = seconds(partial(posted, "sigmoid", small, "cpu", order=3, dtype="float64"), runs=100)
@@ -294,7 +294,7 @@ def peak_memory(op, shapes):
 
     plan = plan_of(op, shapes, places=["cpu"])
     size = 4 * sum(node.size for node in (*plan.case.traced.arguments.values(), *plan.case.traced.results.values()))
-    with serving("--limit", "max_memory=64GiB") as (client, _), ThreadPoolExecutor(1) as poster:
+    with serving(*ROOMY) as (client, _), ThreadPoolExecutor(1) as poster:
         report, peak = poster.submit(client.check, plan.job.model_dump(mode="json", exclude_defaults=True)), 0
         while not wait([report], 0.002).done:
             with suppress(psutil.NoSuchProcess):
@@ -319,11 +319,11 @@ def growth():
         works = [partial(check_to_third_order, pool, "sigmoid", {"x": [n, 3, 7, 9]}) for n in (20, 2)]
         show("sigmoid to order 3 with ten times the rows | as above", *seconds(*works, runs=100), "10")
     show("comparing 168M elements | 16M", *seconds(*(comparisons(n * 2**24)[0] for n in (10, 1)), runs=15), "10")
-    for op, shapes in LARGE.items():
-        slot, (first, *rest) = next(iter(shapes.items()))
-        cases = [plan_of(op, shapes | {slot: [n, *rest]}).case for n in (10 * first, first)]
-        works = [partial(verdicts, case, FormulaPlace().run(case)) for case in cases]
-        show(f"{op} with ten times the rows | as above", *seconds(*works), "10")
+    with serving(*ROOMY) as (client, _):
+        for op, shapes in LARGE.items():
+            slot, (first, *rest) = next(iter(shapes.items()))
+            works = [partial(post, client, op, shapes | {slot: [n, *rest]}) for n in (10 * first, first)]
+            show(f"a whole {op} job with ten times the rows | as above", *seconds(*works, runs=3), "10")
     for op in ("gelu", "layer_norm"):
         (big, _), (small, _) = (peak_memory(op, memory_shapes(op, rows)) for rows in (16000, 1600))
         what = f"peak memory of {op}, 131M elements | 13M"

@@ -61,11 +61,13 @@ class Oracle:
     def _arguments(self) -> dict[str, Array]:
         return {name: device.to_device(values) for name, values in self.case.arrays().items()}
 
-    def _results(self, precision: Precision) -> dict[str, Node]:
-        return self.case.by_precision()[precision.dtype]
+    def _results(self, precision: Precision, only: str | None = None) -> dict[str, Node]:
+        """Of a large case, the results other than `only` would cost as much again, and are seldom all wanted."""
+        results = self.case.by_precision()[precision.dtype]
+        return {only: results[only]} if only and self.is_large else results
 
     def _reference(self, precision: Precision, only: str | None = None) -> dict[str, Expected]:
-        results = {name: node for name, node in self._results(precision).items() if only in (None, name)}
+        results = self._results(precision, only)
         if precision.input_unit:
             return reference_with_kinks(results, self._argument, precision, _ties_kept(precision))
         if device.xp is not np and any(node.primitive in (SORT, ARGSORT) for node in self.case.traced.nodes):
@@ -164,8 +166,7 @@ class Oracle:
             return self.measure(name, got)
         precision = lenient(self.case.precision_of(name), chosen)
         if name not in self._lenient.get(precision, ()):
-            # Of a large case, the other results would cost as much again, and are seldom all wanted.
-            self._lenient[precision] = self._on_host(self._reference(precision, name if self.is_large else None))
+            self._lenient[precision] = self._on_host(self._reference(precision, name))
         (value, budget), (own_value, own_budget) = self._lenient[precision][name], self.expected[name]
         if self.case.is_coded(name):
             return self.measure(name, got, value, budget)
@@ -175,12 +176,14 @@ class Oracle:
     def slack(self, name: str, about: Array, chosen: Collection[Relaxation] = ()) -> Array:
         """The budget for the errors that need not average out: those that no sample makes, and a kink's other side."""
         precision, unit = unworked(self.case.precision_of(name), chosen), self.strict(name).unit
-        if precision not in self._slack:
+        if name not in self._slack.get(precision, ()):
             coarse = _ties_kept(dataclasses.replace(precision, unit=max(precision.unit, unit)))
-            found = reference_with_kinks(self._results(precision), self._argument, precision, coarse)
+            results = self._results(precision, name if chosen else None)
+            found = reference_with_kinks(results, self._argument, precision, coarse)
             # Only another subgradient moves the values, so no other precision keeps a copy of them.
             moved = precision.any_subgradient
-            self._slack[precision] = {key: x if moved else x._replace(value=None) for key, x in found.items()}
+            kept = self._slack.setdefault(precision, {})
+            kept |= {key: x if moved else x._replace(value=None) for key, x in found.items()}
         value, budget = self._slack[precision][name]
         if not precision.any_subgradient:
             return budget
