@@ -87,7 +87,7 @@ class Planner:
             self._covered.clear()
             options = {key: list(found) for key, found in self._options.items()}
             quick = self._effort == "quick" or costly
-            wanted = coverage_targets(options, list(self._offered), self._blank.dtype, quick, self._random)
+            wanted = coverage_targets(options, list(self._offered), self._plain, self._blank.dtype, quick, self._random)
             for number, target in enumerate(_under(settings, wanted)):
                 if target.unless_covered and tuple(sorted(target.forced.items(), key=_by_key)) in self._covered:
                     continue
@@ -115,6 +115,9 @@ class Planner:
             except Refused as refusal:
                 last = refusal
         raise last
+
+    def _plain(self, forced: Mapping[Key, Any]) -> Collection[Key]:
+        return self._outline(forced, "plain", self._blank).offered
 
     def _is_taken(self, c: Choices) -> bool:
         return self._inputs is None or len(c.shapes) in self._inputs

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import random
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -16,6 +16,7 @@ from crossplace.kernels.generate.gradients import order_needed
 from crossplace.kernels.layouts import LAYOUTS, SHARING
 
 Options = Mapping[Key, Sequence[Any]]  # all that each choice ever offers; for a size, only its limits
+PlainChoices = Callable[[Mapping[Key, Any]], Collection[Key]]  # those of the plainest case with some forced
 
 EDGES = (0, 1, 7, 16, 31, 32, 33, 64, 127, 129, 255, 256, 257, 511, 513, 1023, 1024, 1025, 2049, 4095, 4097)
 _LONGEST = 65537
@@ -41,7 +42,12 @@ class CoverageTarget:
 
 
 def coverage_targets(
-    options: Options, together: Sequence[tuple[Key, Key]], dtype: str, quick: bool, rng: random.Random
+    options: Options,
+    together: Sequence[tuple[Key, Key]],
+    plain: PlainChoices,
+    dtype: str,
+    quick: bool,
+    rng: random.Random,
 ) -> Iterator[CoverageTarget]:
     """`together` are the pairs of choices that some case makes both of. Small cases come first."""
     sizes = _of_kind(options, "size")
@@ -74,6 +80,7 @@ def coverage_targets(
             yield from _long_sums(options, key)
     if dtype == "float16":
         yield from _long_means(options)
+    yield from _longest_in_plain_forms(options, plain)
 
 
 def _of_kind(options: Options, *kinds: str) -> list[Key]:
@@ -256,6 +263,19 @@ def _edges(options: Options, key: Key) -> Iterator[CoverageTarget]:
             CoverageTarget({key: 4099, pattern: name}, elements=1) for name in names if name in options[pattern]
         )
     yield CoverageTarget({key: _LONGEST - 2}, "varied", elements=1)
-    yield CoverageTarget(
-        {key: _LONGEST}, preferred=dict.fromkeys(_of_kind(options, "indices"), "distinct"), elements=1, work=12 * _WORK
-    )
+    yield _longest(options, key)
+
+
+def _longest(options: Options, size: Key) -> CoverageTarget:
+    distinct = dict.fromkeys(_of_kind(options, "indices"), "distinct")
+    return CoverageTarget({size: _LONGEST}, preferred=distinct, elements=1, work=12 * _WORK)
+
+
+def _longest_in_plain_forms(options: Options, plain: PlainChoices) -> Iterator[CoverageTarget]:
+    """A size that only some forms of an op have is tried in any one of them, which a kernel may decline."""
+    usual = plain({})
+    for relation in (key for key in usual if key[0] == "relation" and key in options and RANK not in options):
+        for option in options[relation][1:]:
+            for size in (key for key in plain({relation: option}) if key[0] == "size" and key not in usual):
+                if max(options.get(size, [0])) >= _LONGEST:
+                    yield replace(_longest(options, size), forced={size: _LONGEST, relation: option}, order=1)

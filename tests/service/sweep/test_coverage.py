@@ -82,3 +82,10 @@ def test_an_imported_helper_is_no_kernel(sweep):
 def test_making_a_lone_nan_positive_prints_no_warning():
     assert np.isnan(positive(np.array(np.nan)))
     np.testing.assert_array_equal(positive(np.array([np.nan, -2000, 0, 1])), [np.nan, 2000, 1, 2])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_batch_of_matrices_is_taken_past_65535_though_a_vector_may_have_a_batch_too(seed):
+    cases = Planner(find_op("matmul"), "float32", 0, (), "normal", seed).traced_cases()
+    shapes = [[node.shape for node in case.traced.arguments.values()] for case in cases]
+    assert any(len(x) == len(y) == 3 and x[0] > 65535 for x, y in shapes)
