@@ -85,7 +85,8 @@ def blocks_of(case: Case, tile_length: Callable[[int], int] = lambda rows: 1) ->
             block = partial(Block, case, total_rows=length)
             whole = tuple(name for name in results if name not in cut)
             spans = itertools.pairwise([0, *range(rows, length - rows + 1, rows), length])
-            return [block({}, whole, range(length))] * bool(whole) + [block(axes, cut, range(*span)) for span in spans]
+            by_rows = [block(axes, cut, range(*span)) for span in spans]
+            return [block({}, whole, range(length)), *by_rows] if whole else by_rows
     return []
 
 

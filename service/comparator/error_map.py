@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from crossplace.kernels.graph import Array, Shape
-from crossplace.service.comparator.errors import ErrorStats, Measure, moved, peak
+from crossplace.service.comparator.errors import ErrorStats, Measure, moved, peak, whole_if_it_is
 from crossplace.service.schemas.report import Number, Result
 
 ULPS = (0.0, 0.5, 1.0, 2.0, 4.0, 16.0, 256.0, 4096.0, 2.0**20)  # upper ends
@@ -52,7 +52,7 @@ def error_map(measure: Measure, values: Mapping[str, Array], judged: Result | Er
     """`measure` is of a tensor of the shape `whole`, or of some tiles of it. `values` are every place's."""
     tile = tile_of(whole)
     pooled, error = _as_judged(measure, tile, judged) or _measured(measure, tile)
-    number = float if measure.dtype.is_float else _whole
+    number = float if measure.dtype.is_float else whole_if_it_is
     worst = [
         Element(
             index=list(at),
@@ -108,11 +108,6 @@ def _bands(measure: Measure, tile: list[int]) -> Iterator[Measure]:
 def _part(measure: Measure, at: tuple[slice, ...]) -> Measure:
     budget = np.broadcast_to(measure.budget, measure.want.shape)
     return replace(measure, got=measure.got[at], want=measure.want[at], budget=budget[at])
-
-
-def _whole(x: Array) -> float:
-    """Where two codes are right, the reference lies between them."""
-    return int(x) if x.dtype.kind != "f" or x % 1 == 0 else float(x)
 
 
 def _tiles(ratios: Array, tile: list[int]) -> Array:

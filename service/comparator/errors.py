@@ -194,7 +194,7 @@ class Measure:
         if not self.want.size:
             return None
         at = np.unravel_index(int(self.ratios.argmax()), self.want.shape)
-        number = float if self.dtype.is_float else _whole_if_it_is
+        number = float if self.dtype.is_float else whole_if_it_is
         return Worst(
             index=[int(i) for i in at],
             got=number(self.got[at]),
@@ -203,7 +203,7 @@ class Measure:
         )
 
 
-def _whole_if_it_is(x: Array) -> float:
+def whole_if_it_is(x: Array) -> float:
     """Between two codes that are both right, the reference lies half way."""
     return int(x) if x.dtype.kind != "f" or x % 1 == 0 else float(x)
 
